@@ -1,0 +1,3 @@
+from pomcp_agent.cli.main import main
+
+main()

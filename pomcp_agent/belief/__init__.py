@@ -1,0 +1,1 @@
+"""Filters that track the hidden state, behind one interface."""

@@ -1,0 +1,142 @@
+"""The interface that every filter offers to users and to the agent."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pomcp_agent.belief.support import Support
+from pomcp_agent.errors import PomcpError
+from pomcp_agent.model.runtime import Connection, Runtime
+from pomcp_agent.model.tables import TOLERANCE, TableModel
+from pomcp_agent.native.layout import WORD
+from pomcp_agent.native.rng import Stream, stream_seed
+from pomcp_agent.native.struct import Floats, Words
+
+
+class Belief(abc.ABC):
+    """A distribution over the hidden state. Rewards are never evidence for it."""
+
+    kind: str
+
+    def __init__(self, runtime: Runtime, capacity: int, seed: int | None) -> None:
+        self._runtime = runtime
+        self._connection = Connection(runtime, 0)
+        self.support = Support(capacity, runtime.state.words, len(runtime.declaration.actions))
+        self._evidence = np.zeros(runtime.observation.words + 1, np.int64)
+        self.evidence: int = self._evidence.ctypes.data  # the address of the latest observation
+        self.edits = 0  # how often `set` has replaced the belief
+        self.seed(seed)
+
+    def seed(self, seed: int | None) -> None:
+        self._connection.call.rng.state = stream_seed(seed, Stream.FILTER)
+        self._sampler = np.random.default_rng(stream_seed(seed, Stream.SAMPLES))
+
+    def reset(self, observation: Any) -> bool:
+        """Start from the prior. Returns whether the observation was impossible."""
+        if observation is not None:
+            if not self._runtime.has("initial_observation"):
+                raise PomcpError(
+                    f"{self._runtime.declaration.name} has no `initial_observation`, "
+                    f"so reset() takes None, not {observation!r}"
+                )
+            self._runtime.write_observation(self.evidence, observation)
+        return self._start(observation is not None)
+
+    def update(self, action: int, observation: Any, deadline: int) -> bool:
+        """Take in a step after which the episode goes on. Returns whether it had to recover."""
+        if observation is not None:
+            self._runtime.write_observation(self.evidence, observation)
+        return self._advance(action, observation is not None, deadline)
+
+    @abc.abstractmethod
+    def _start(self, observed: bool) -> bool: ...
+
+    @abc.abstractmethod
+    def _advance(self, action: int, observed: bool, deadline: int) -> bool: ...
+
+    @abc.abstractmethod
+    def _replace(self, states: Words, weights: Floats) -> None:
+        """From distinct states, one a row, with positive weights that total 1."""
+
+    def _state(self, index: int) -> Any:
+        return self._runtime.state.read(
+            self.support.states.ctypes.data + WORD * self.support.words * index
+        )
+
+    def weighted_states(self) -> tuple[list[Any], Floats]:
+        """The distinct states that the belief holds, and their probabilities."""
+        count = self.support.count
+        return [self._state(index) for index in range(count)], self.support.weights[:count].copy()
+
+    def sample(self, n: int = 1) -> list[Any]:
+        """Independent draws. They leave the agent's own random streams alone."""
+        count = self.support.count
+        chosen = self._sampler.choice(count, n, p=self.support.weights[:count])
+        return [self._state(index) for index in chosen.tolist()]
+
+    def _table(self) -> TableModel:
+        if not isinstance(self._runtime.model, TableModel):
+            raise PomcpError(
+                f"{self._runtime.declaration.name} has no numbered states; "
+                "use states and weights, with sample(), weighted_states() or set(states)"
+            )
+        return self._runtime.model
+
+    def probabilities(self) -> Floats:
+        """For a finite model, each state's probability, in the model's order."""
+        size, count = self._table().state_count, self.support.count
+        totals = np.bincount(self.support.states[:count], self.support.weights[:count], size)
+        return totals.astype(np.float64)
+
+    def set(
+        self,
+        given: Any = None,
+        weights: ArrayLike | None = None,
+        *,
+        states: Sequence[Any] | None = None,
+        probabilities: ArrayLike | None = None,
+    ) -> None:
+        """Replace the belief with `states` and optional `weights`, or with `probabilities`.
+
+        A lone positional argument is a mapping from states to weights, or else the probabilities
+        for a finite model and the states for any other.
+        """
+        if sum(form is not None for form in (given, states, probabilities)) != 1:
+            raise PomcpError("give set() either states or probabilities")
+        if isinstance(given, Mapping):
+            states, weights = list(given), list(given.values())
+        elif given is not None:
+            numbered = isinstance(self._runtime.model, TableModel) and weights is None
+            if numbered and np.asarray(given).dtype.kind != "U":
+                probabilities = given
+            else:
+                states = given
+        if probabilities is not None:
+            size, weights = self._table().state_count, np.asarray(probabilities, np.float64)
+            if weights.shape != (size,) or not abs(weights.sum() - 1) <= TOLERANCE:
+                raise PomcpError(
+                    f"expected {size} probabilities that total 1, found {weights.size} that total "
+                    f"{weights.sum():.8g}; to list states, pass states=[...]"
+                )
+            self._set_rows(np.arange(size).reshape(-1, 1), weights)
+        else:
+            self._set_rows(self._pack(states), weights)
+
+    def _pack(self, states: Any) -> Words:
+        if isinstance(states, str) or not hasattr(states, "__len__"):
+            raise PomcpError(f"give a list of states, not {states!r}")
+        rows = np.zeros((len(states), self.support.words), np.int64)
+        for row, state in zip(rows, states, strict=True):
+            self._runtime.write_state(row.ctypes.data, state)
+        return rows
+
+    def _set_rows(self, rows: Words, weights: ArrayLike | None) -> None:
+        mass = np.ones(len(rows)) if weights is None else np.asarray(weights, np.float64)
+        if mass.shape != (len(rows),) or not ((mass >= 0).all() and 0 < mass.sum() < np.inf):
+            raise PomcpError("give at least one state, each with a weight from 0 up, not all 0")
+        distinct, inverse = np.unique(rows[mass > 0], axis=0, return_inverse=True)
+        self._replace(distinct, np.bincount(inverse.ravel(), mass[mass > 0]) / mass.sum())
+        self.edits += 1

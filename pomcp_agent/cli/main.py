@@ -1,0 +1,93 @@
+"""The commands and their flags. The work is imported on use, so that `--help` is instant."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from pomcp_agent.errors import PomcpError
+
+app = typer.Typer(
+    help="Plan in real time for a robot that cannot see its own state.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def _option(text: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
+
+
+World = Annotated[
+    str,
+    typer.Argument(
+        help="A bundled world (doors, doors-small, plant, rocksample, tag, tiger), a world or "
+        "launch .yaml, a .pomdp file, or file.py:Class.",
+        show_default=False,
+    ),
+]
+Params = Annotated[
+    list[str] | None,
+    _option("A parameter of the world; repeatable.", "--param", "-p", metavar="NAME=VALUE"),
+]
+Json = Annotated[bool, _option("Print JSON.", "--json")]
+Compile = Annotated[
+    bool | None, _option("Uncompiled, the model can be debugged.", "--compile/--no-compile")
+]
+
+
+@app.command()
+def run(
+    world: World,
+    budget: Annotated[
+        str | None, _option("Time for each tick. Default: 10ms.", metavar="TIME")
+    ] = None,
+    simulations: Annotated[int | None, _option("Most simulations a tick. Alone: no clock.")] = None,
+    episodes: Annotated[int | None, _option("Default: 10.")] = None,
+    seed: Annotated[int | None, _option("Default: drawn, and reported.")] = None,
+    rate: Annotated[str | None, _option("Ticks a second. Default: flat out.", metavar="HZ")] = None,
+    max_steps: Annotated[int | None, _option("End each episode by this step.")] = None,
+    planner: Annotated[str | None, _option("pomcp, or a baseline: most-likely, qmdp.")] = None,
+    guide: Annotated[str | None, _option("auto, none or heuristic.")] = None,
+    preset: Annotated[str | None, _option("default or textbook.")] = None,
+    belief: Annotated[str | None, _option("auto, exact or particles.")] = None,
+    particles: Annotated[int | None, _option("Default: as many as the budget allows.")] = None,
+    compile: Compile = None,
+    param: Params = None,
+    trace: Annotated[bool, _option("Print each step to stderr.", "--trace")] = False,
+    json: Json = False,
+) -> None:
+    """Run an agent in a simulated world, and report its return and timing."""
+    flags = {
+        name: value
+        for name, value in locals().items()
+        if name not in ("world", "param", "trace", "json")
+    }
+    from pomcp_agent.cli.run import run_world
+
+    raise typer.Exit(run_world(world, param or [], flags, trace, json))
+
+
+@app.command()
+def info(world: World, param: Params = None, json: Json = False) -> None:
+    """Show what a world holds."""
+    from pomcp_agent.cli.inspect import show_info
+
+    show_info(world, param or [], json)
+
+
+@app.command()
+def check(world: World, compile: Compile = None, param: Params = None, json: Json = False) -> None:
+    """Look for mistakes in a model. Exits with 1 if it finds any."""
+    from pomcp_agent.cli.inspect import check_world
+
+    raise typer.Exit(check_world(world, param or [], compile is not False, json))
+
+
+def main() -> None:
+    try:
+        app(prog_name="pomcp")
+    except PomcpError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

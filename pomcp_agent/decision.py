@@ -1,0 +1,19 @@
+"""What an agent returns each tick."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Decision(NamedTuple):
+    action: int
+    name: str
+    values: NDArray[np.float64]  # estimated return of each action; NaN if illegal or untried
+    visits: NDArray[np.int64]  # simulations behind each value, those kept from earlier ticks too
+    simulations: int  # run in this tick
+    depth: int  # the deepest that they went in the tree
+    elapsed: float  # seconds, belief update included
+    stop_reason: str  # "budget" or "simulations"
+    fallback: bool  # no simulation informed the action; it is merely legal
+    recovered: bool  # the observation was impossible and the belief was rebuilt

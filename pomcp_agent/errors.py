@@ -1,0 +1,26 @@
+"""The errors that the library raises for bad input."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class PomcpError(ValueError):
+    """Bad input. The message names the place and the cause."""
+
+
+class ModelError(PomcpError):
+    """A model or guide breaks its contract, cannot be compiled, or failed while running."""
+
+
+class FormatError(PomcpError):
+    """A file cannot be read."""
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:
+    """A message for a misspelled name, with the nearest known one or the first few."""
+    choices = list(known)
+    nearest = difflib.get_close_matches(str(name).lower(), choices[:2000], n=1)
+    if nearest:
+        return f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?"
+    listed = ", ".join(choices[:12]) + (", ..." if len(choices) > 12 else "")
+    return f"unknown {kind} {name!r}" + (f"; choose from {listed}" if choices else "")

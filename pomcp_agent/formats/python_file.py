@@ -1,0 +1,51 @@
+"""Runs a user's Python file to get a model class from it."""
+
+import hashlib
+import importlib
+import sys
+import threading
+import types
+from pathlib import Path
+from typing import Any
+
+from pomcp_agent.errors import FormatError, unknown_name
+from pomcp_agent.model.diagnosis import blame
+
+_LOCK = threading.RLock()
+_HELPERS: set[str] = set()
+
+
+def _lies_in(folder: Path, name: str) -> bool:
+    module = sys.modules[name]
+    places = [getattr(module, "__file__", None), *getattr(module, "__path__", ())]
+    return any(place and Path(place).parent == folder for place in places)
+
+
+def load_attribute(path: Path, name: str) -> Any:
+    """The file is read afresh each time, and so are the modules that it imports from beside it."""
+    if not path.is_file():
+        raise FormatError(f"{path}: no such file")
+    path = path.resolve()
+    module = types.ModuleType(f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}")
+    module.__file__ = str(path)
+    with _LOCK, blame(str(path)):
+        for stale in [known for known in sys.modules if known.partition(".")[0] in _HELPERS]:
+            del sys.modules[stale]
+        _HELPERS.clear()
+        sys.modules[module.__name__] = module
+        known, writing = set(sys.modules), sys.dont_write_bytecode
+        sys.path.insert(0, str(path.parent))
+        # Python's bytecode cache misses an edit made within the same second.
+        sys.dont_write_bytecode = True
+        importlib.invalidate_caches()
+        try:
+            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        finally:
+            sys.path.remove(str(path.parent))
+            sys.dont_write_bytecode = writing
+            added = [new for new in set(sys.modules) - known if "." not in new]
+            _HELPERS.update(new for new in added if _lies_in(path.parent, new))
+    if not callable(getattr(module, name, None)):
+        defined = [key for key, value in vars(module).items() if callable(value)]
+        raise FormatError(f"{path}: {unknown_name('class', name, defined)}")
+    return getattr(module, name)

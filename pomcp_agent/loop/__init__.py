@@ -1,0 +1,1 @@
+"""The simulated world and the loop that runs an agent in it or on a robot."""

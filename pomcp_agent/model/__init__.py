@@ -1,0 +1,1 @@
+"""The model contract, its compilation, finite tables and the checker."""

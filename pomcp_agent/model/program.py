@@ -1,0 +1,212 @@
+"""A user's object behind one function pointer, compiled or interpreted.
+
+A kernel fills in a frame (a struct) and calls `invoke`. The function that serves the frame is
+written once and either compiled with the object's methods inlined or called back as plain Python.
+Compiled, it keeps numba's own calling convention, so an exception travels up through the kernel.
+"""
+
+import ctypes
+import hashlib
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba.core import cgutils, errors, types
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from pomcp_agent.errors import PomcpError
+from pomcp_agent.model.capture import Capture
+from pomcp_agent.model.diagnosis import blame, compile_error
+from pomcp_agent.model.translate import Translation
+from pomcp_agent.native import cache
+from pomcp_agent.native.jit import inline, model_code, primitive
+from pomcp_agent.native.layout import Layout
+
+Forms = tuple[Layout, ...]
+_LOADED: dict[str, Any] = {}
+
+
+class Access(NamedTuple):
+    """How serving code reaches a value at an address. `borrow` gives a private, writable copy."""
+
+    read: Any
+    borrow: Any
+    write: Any
+
+
+def _emit_native_call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    convention, kinds = context.call_conv, [signature.args[1]]
+    callee = builder.inttoptr(args[0], convention.get_function_type(types.none, kinds).as_pointer())
+    status, _ = convention.call_function(builder, callee, types.none, kinds, [args[1]])
+    with cgutils.if_unlikely(builder, status.is_error):
+        convention.return_status_propagate(builder, status)
+    return context.get_dummy_value()
+
+
+def _emit_python_call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    builder.call(builder.inttoptr(args[0], ir.FunctionType(ir.VoidType(), []).as_pointer()), [])
+    return context.get_dummy_value()
+
+
+@primitive(types.none, _emit_native_call)
+def _call_native(entry: int, frame: Any) -> None:
+    raise TypeError("only compiled code can use numba's calling convention")
+
+
+@primitive(types.none, _emit_python_call)
+def _call_python(entry: int) -> None:
+    ctypes.CFUNCTYPE(None)(entry)()
+
+
+@inline
+def invoke(frame: Any) -> None:
+    """Serve a frame. Besides its own, it has the fields entry, subject, interpreted and pending."""
+    if frame.interpreted:
+        frame.pending = True
+        _call_python(frame.entry)
+        if frame.pending:
+            raise RuntimeError("the callback did not finish")
+    else:
+        _call_native(frame.entry, frame)
+
+
+class Interpreted:
+    """Runs the object as the plain Python that it is."""
+
+    def __init__(self, subject: Any) -> None:
+        self.subject = lambda address: subject
+
+    def function(self, function: Any) -> Any:
+        return function
+
+    def access(self, layout: Layout) -> Access:
+        return Access(layout.read, layout.read, layout.write)
+
+
+class Compiled:
+    """Compiles the object, or finds it in the cache."""
+
+    def __init__(self, subject: Any, methods: tuple[str, ...], nested: tuple[type, ...]) -> None:
+        self._name = type(subject).__name__
+        with blame(f"a property of {self._name}"):
+            self.capture = Capture(subject, methods, nested)
+        self._bounds_check = bool(getattr(subject, "bounds_check", True))
+        self.translation = Translation(self.capture, self._bounds_check)
+        self.method = ""  # the one being compiled, for errors
+        self.key = ""
+
+    def identify(self, module: str, details: object) -> None:
+        """Complete the cache key with the serving module and whatever else shapes its code."""
+        parts = (self.capture.digest, self._bounds_check, cache.source_digest(module), details)
+        self.key = hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def result_type(self, method: str, *arguments: Any) -> Any:
+        self.method = method
+        owner = self.translation.struct_type(self.capture.root)
+        cpu_target.typing_context.refresh()
+        bound = cpu_target.typing_context.resolve_getattr(owner, method)
+        return bound.get_call_type(cpu_target.typing_context, arguments, {}).return_type
+
+    @property
+    def subject(self) -> Any:
+        kind = self.translation.struct_type(self.capture.root)
+        return intrinsic(lambda typing, address: (kind(address), lambda c, b, s, args: args[0]))
+
+    def function(self, function: Any) -> Any:
+        function.__qualname__ = f"{function.__name__}_{self.key[:12]}"
+        return model_code(function, bounds_check=False)
+
+    def access(self, layout: Layout) -> Access:
+        def reader(writable: bool) -> Any:
+            def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+                return layout.emit_read(context, builder, args[0], writable)
+
+            return intrinsic(lambda typing, address: (layout.kind(writable)(address), emit))
+
+        def emit_write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            layout.emit_write(context, builder, args[0], args[1], signature.args[1])
+            return context.get_dummy_value()
+
+        write = intrinsic(lambda typing, address, value: (types.none(address, value), emit_write))
+        return Access(reader(False), reader(True), write)
+
+    def build(
+        self,
+        frame_class: Any,
+        forms: Forms,
+        infer: Callable[["Compiled", Forms], Forms],
+        server: Callable[[Any, Forms], Any],
+    ) -> tuple[Forms, int]:
+        """The layouts that hold every value the methods can return, and the entry's address."""
+        if self.key not in _LOADED:
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore", errors.NumbaWarning)
+                    dtypes = cache.load(self.key) or tuple(f.dtypes for f in infer(self, forms))
+                    serve = server(self, _widen(forms, dtypes))
+                    serve._cache = cache.CodeCache(lambda: self.key)
+                    serve.compile((frame_class._numba_type_,))
+            except PomcpError:
+                raise
+            except Exception as error:
+                raise compile_error(self._name, error, self.capture, self.method) from error
+            if not serve.stats.cache_hits:
+                cache.save(self.key, dtypes)
+            _LOADED.setdefault(self.key, (dtypes, *serve.overloads.values()))
+        dtypes, result = _LOADED[self.key]
+        entry = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+        return _widen(forms, dtypes), entry
+
+
+def _widen(forms: Forms, dtypes: Any) -> Forms:
+    return tuple(form.widen(dtype) for form, dtype in zip(forms, dtypes, strict=True))
+
+
+class Program:
+    """An object that is ready to serve frames."""
+
+    def __init__(
+        self,
+        subject: Any,
+        compiler: Compiled | None,
+        frame_class: Any,
+        forms: Forms,
+        infer: Callable[[Compiled, Forms], Forms],
+        server: Callable[[Any, Forms], Any],
+    ) -> None:
+        self._compiler = compiler
+        if compiler:
+            self.forms, self._entry = compiler.build(frame_class, forms, infer, server)
+        else:
+            self.forms, self._serve = forms, server(Interpreted(subject), forms)
+
+    def attach(self, frame: Any) -> None:
+        """Point a frame at this program. What Python raises is left in `frame.raised`."""
+        frame.program, frame.raised = self, None
+        if self._compiler:
+            frame.entry, frame.subject = self._entry, self._compiler.translation.address
+            return
+
+        def call_back() -> None:
+            try:
+                self._serve(frame)
+                frame.pending = False
+            except BaseException as error:  # ctypes would print it and carry on
+                frame.raised = error
+
+        frame.callback = ctypes.CFUNCTYPE(None)(call_back)
+        frame.entry = ctypes.cast(frame.callback, ctypes.c_void_p).value
+        frame.interpreted = True
+
+
+def take_raised(frame: Any, error: Exception) -> BaseException:
+    """The exception behind a failed kernel call."""
+    if not frame.pending:
+        return error
+    # Only a signal can escape the callback without being recorded.
+    raised, frame.raised, frame.pending = frame.raised or KeyboardInterrupt(), None, False
+    if not isinstance(raised, Exception):
+        raise raised
+    return raised

@@ -1,0 +1,1 @@
+"""What compiled code stands on: the disk cache, shared memory, the clock and random numbers."""

@@ -1,0 +1,56 @@
+"""The ways in which this package compiles a function."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import types
+from numba.extending import lower_builtin, type_callable
+
+from pomcp_agent.native.cache import CodeCache, source_digest
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Without the runtime, allocation is a compile error and no reference is ever counted.
+_KERNEL: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It is cached on disk and releases the GIL."""
+    dispatcher = numba.njit(nogil=True, **_KERNEL)(function)
+    module = function.__module__
+    dispatcher._cache = CodeCache(lambda: f"{module}.{function.__name__} {source_digest(module)}")
+    return cast(Function, dispatcher)
+
+
+def inline(function: Function) -> Function:
+    """Compile a function that only kernels call."""
+    return cast(
+        Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_KERNEL)(function)
+    )
+
+
+def model_code(function: Function, bounds_check: bool = True) -> Function:
+    """Compile part of a model. It may allocate, and it raises where Python would."""
+    options: dict[str, Any] = {
+        "_nrt": True,
+        "error_model": "python",
+        "boundscheck": bounds_check,
+        "forceinline": True,
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+    }
+    return cast(Function, numba.njit(**options)(function))
+
+
+def primitive(result: Any, emit: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Let compiled code call a Python function, as the LLVM instructions that `emit` writes."""
+
+    def register(function: Function) -> Function:
+        arity = function.__code__.co_argcount
+        typers = (lambda: result, lambda a: result, lambda a, b: result, lambda a, b, c: result)
+        type_callable(function)(lambda context: typers[arity])
+        lower_builtin(function, *[types.Any] * arity)(emit)
+        return function
+
+    return register

@@ -1,0 +1,187 @@
+"""The `rng` that models draw from. It gives the same numbers compiled and uncompiled."""
+
+import math
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import types
+from numba.extending import overload, register_jitable
+
+from pomcp_agent.errors import PomcpError
+from pomcp_agent.native.jit import model_code, primitive
+from pomcp_agent.native.layout import I64, pointer
+from pomcp_agent.native.struct import Struct
+
+# SplitMix64 (Steele, Lea and Flood, 2014): one word of state, so a call is replayed from one number.
+_INCREMENT = 0x9E3779B97F4A7C15
+_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
+_MASK = (1 << 64) - 1
+
+
+class Stream(IntEnum):
+    """Consumers of randomness. Equal seeds give each an unrelated sequence."""
+
+    WORLD = 0
+    FILTER = 1
+    SEARCH = 2
+    SURVEY = 3
+    SAMPLES = 4
+
+
+def stream_seed(seed: int | None, stream: Stream) -> int:
+    if seed is not None and (not isinstance(seed, int | np.integer) or seed < 0):
+        raise PomcpError(f"seed must be a whole number from 0 up, not {seed!r}")
+    sequence = np.random.SeedSequence(seed, spawn_key=(int(stream),))
+    return int(sequence.generate_state(1, np.uint64)[0]) >> 1
+
+
+def _signed(bits: int) -> int:
+    return bits - (bits >> 63 << 64)
+
+
+def _emit_scramble(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    bits = args[0]
+    for shift, factor in _ROUNDS:
+        bits = builder.mul(builder.xor(bits, builder.lshr(bits, I64(shift))), I64(_signed(factor)))
+    return bits
+
+
+@primitive(types.int64, _emit_scramble)
+def scramble(bits: int) -> int:
+    """A one-to-one hash of a 64-bit word."""
+    bits &= _MASK
+    for shift, factor in _ROUNDS:
+        bits = (bits ^ bits >> shift) * factor & _MASK
+    return _signed(bits)
+
+
+def unscramble(bits: int) -> int:
+    bits &= _MASK
+    for shift, factor in reversed(_ROUNDS):
+        bits = bits * pow(factor, -1, 1 << 64) & _MASK
+        bits ^= bits >> shift ^ bits >> 2 * shift
+    return _signed(bits)
+
+
+def _emit_draw(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    slot = pointer(builder, args[0], I64)
+    state = builder.add(builder.load(slot), I64(_signed(_INCREMENT)))
+    builder.store(state, slot)
+    bits = builder.lshr(_emit_scramble(context, builder, signature, [state]), I64(11))
+    return builder.fmul(builder.sitofp(bits, ir.DoubleType()), ir.DoubleType()(2.0**-53))
+
+
+@primitive(types.float64, _emit_draw)
+def draw(rng: "Rng") -> float:
+    """A uniform number in [0, 1)."""
+    rng.state = _signed(rng.state + _INCREMENT & _MASK)
+    return ((scramble(rng.state) & _MASK) >> 11) * 2.0**-53
+
+
+def _by_type(python_type: Any, numba_type: Any, matching: Any, otherwise: Any) -> Any:
+    """One of two functions, chosen by the first argument's type, compiled or not."""
+
+    def dispatch(*arguments: Any) -> Any:
+        return (matching if isinstance(arguments[0], python_type) else otherwise)(*arguments)
+
+    @overload(dispatch, strict=False, jit_options={"forceinline": True})
+    def _compile(*arguments: Any) -> Any:
+        return matching if isinstance(arguments[0], numba_type) else otherwise
+
+    return dispatch
+
+
+@register_jitable
+def _draw_array(size: Any, rng: "Rng") -> Any:
+    values = np.empty(size)
+    for index in range(values.size):
+        values.flat[index] = draw(rng)
+    return values
+
+
+def _draw_below(size: None, rng: "Rng", span: int) -> int:
+    if span >> 32:  # one draw holds 53 bits, too few to be even over a range this wide
+        return (int(draw(rng) * 2.0**31) << 32 | int(draw(rng) * 2.0**32)) % span
+    return int(draw(rng) * span)
+
+
+_NONE = (type(None), types.NoneType)
+_COUNT = (int | np.integer, types.Integer)
+_uniforms = _by_type(*_NONE, lambda size, rng: draw(rng), lambda size, rng: _draw_array(size, rng))
+_below = _by_type(
+    *_NONE, _draw_below, lambda size, rng, span: (_draw_array(size, rng) * span).astype(np.int64)
+)
+# Array parameters get one draw for each element, as in NumPy.
+_shape = _by_type(np.ndarray, types.Array, lambda array: array.shape, lambda number: None)
+_size = _by_type(*_NONE, lambda size, given: _shape(given), lambda size, given: size)
+_count = _by_type(*_COUNT, lambda count: count, lambda options: len(options))
+_pick = _by_type(*_COUNT, lambda count, index: index, lambda options, index: options[index])
+
+
+@register_jitable
+def _weighted_index(rng: "Rng", probabilities: Any, count: int) -> int:
+    if len(probabilities) != count:
+        raise ValueError("rng.choice needs one probability for each option")
+    target, total, chosen = draw(rng), 0.0, 0
+    for index in range(count):
+        if probabilities[index] < 0:
+            raise ValueError("the probabilities given to rng.choice include a negative one")
+        if total <= target and probabilities[index] > 0:
+            chosen = index
+        total += probabilities[index]
+    if not abs(total - 1.0) < 1e-6:
+        raise ValueError("the probabilities given to rng.choice do not total 1 but", total)
+    return chosen
+
+
+class Rng(Struct):
+    """The everyday methods of `numpy.random.Generator`, with the same arguments."""
+
+    state: int
+
+    def random(self, size: Any = None) -> Any:
+        return _uniforms(size, self)
+
+    def integers(self, low: Any, high: Any = None, size: Any = None) -> Any:
+        if high is None:
+            start, span = 0, int(low)
+        else:
+            start, span = int(low), int(high) - int(low)
+        if span <= 0:
+            raise ValueError("rng.integers was given an empty range")
+        return start + _below(size, self, span)
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+        return low + (high - low) * self.random(_size(size, high - low))
+
+    def standard_normal(self, size: Any = None) -> Any:
+        radius = np.sqrt(-2.0 * np.log(1.0 - self.random(size)))
+        return radius * np.cos(2.0 * math.pi * self.random(size))
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        return loc + scale * self.standard_normal(_size(size, loc + scale))
+
+    def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
+        return -scale * np.log(1.0 - self.random(_size(size, scale)))
+
+    def choice(self, a: Any, size: None = None, p: Any = None) -> Any:
+        if size is not None:
+            raise ValueError("rng.choice draws one item at a time; pass probabilities as p=...")
+        count = _count(a)
+        if p is None:
+            return _pick(a, self.integers(count))
+        return _pick(a, _weighted_index(self, p, count))
+
+
+RNG_METHODS = (
+    "random",
+    "integers",
+    "uniform",
+    "standard_normal",
+    "normal",
+    "exponential",
+    "choice",
+)
+Rng.compiled_methods.update({name: model_code(getattr(Rng, name)) for name in RNG_METHODS})

@@ -1,0 +1,59 @@
+"""Opaque values at raw addresses: copying, comparing and hashing them."""
+
+import ctypes
+from typing import Any
+
+from numba.core import cgutils, types
+
+from pomcp_agent.native.jit import inline, primitive
+from pomcp_agent.native.layout import I64, WORD, pointer
+from pomcp_agent.native.rng import scramble
+from pomcp_agent.native.struct import Words
+
+
+def _emit_address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    index = context.cast(builder, args[1], signature.args[1], types.int64)
+    return builder.ptrtoint(builder.gep(array.data, [index]), I64)
+
+
+@primitive(types.int64, _emit_address)
+def address_of(array: Words, index: int) -> int:
+    return array.ctypes.data + WORD * index
+
+
+def _emit_word(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.load(builder.gep(pointer(builder, args[0], I64), [args[1]]))
+
+
+@primitive(types.int64, _emit_word)
+def word_at(address: int, index: int) -> int:
+    return ctypes.c_int64.from_address(address + WORD * index).value
+
+
+def _emit_copy(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    target, source = (pointer(builder, address, I64) for address in args[:2])
+    cgutils.raw_memmove(builder, target, source, args[2], WORD)
+    return context.get_dummy_value()
+
+
+@primitive(types.none, _emit_copy)
+def copy_words(target: int, source: int, count: int) -> None:
+    ctypes.memmove(target, source, WORD * count)
+
+
+@inline
+def same_words(first: int, second: int, words: int) -> bool:
+    difference = 0
+    for index in range(words):
+        difference |= word_at(first, index) ^ word_at(second, index)
+    return difference == 0
+
+
+@inline
+def hash_words(address: int, words: int) -> int:
+    """One-to-one for a single word."""
+    key = 0
+    for index in range(words):
+        key = scramble(key ^ word_at(address, index))
+    return key

@@ -1,0 +1,180 @@
+"""Guides: knowledge that steers the search from a small memory of the history."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numba.core import types
+
+from pomcp_agent.errors import ModelError
+from pomcp_agent.model import forms
+from pomcp_agent.model.contract import Model, provides
+from pomcp_agent.model.diagnosis import explain_failure
+from pomcp_agent.model.program import Compiled, Forms, Program, invoke
+from pomcp_agent.model.runtime import Runtime
+from pomcp_agent.native.jit import inline
+from pomcp_agent.native.layout import Group, dtypes_of
+from pomcp_agent.native.struct import Floats, Struct
+
+_METHODS = ("advance", "preference", "value")
+_ADVANCE, _PREFERENCE, _VALUE = range(3)
+IDLE = -1
+
+
+class Guide:
+    """Plain Python, compiled like a model. A subclass defines `preference`, `value` or both.
+
+    - `initial_memory(self)`: a number, tuple or fixed-size array;
+    - `advance(self, memory, action, observation, state)`: the memory after a step;
+    - `preference(self, memory, state, action)`: a weight from 0 up;
+    - `value(self, memory, state)`: an estimate of the return from here.
+
+    `state` is a simulated one, never the true one.
+    """
+
+
+class GuideCall(Struct):
+    entry: int
+    subject: int
+    interpreted: bool
+    pending: bool
+
+    memory_words: int
+    has_preference: bool
+    has_value: bool
+
+    request: int
+    memory: int
+    state: int
+    action: int
+    observation: int
+    next_memory: int
+    value: float
+    preferences: Floats  # (actions)
+
+
+@inline
+def _ask(guide: GuideCall, request: int, memory: int, state: int) -> None:
+    guide.request, guide.memory, guide.state = request, memory, state
+    invoke(guide)
+    guide.request = IDLE
+
+
+@inline
+def advance(
+    guide: GuideCall, memory: int, action: int, observation: int, state: int, target: int
+) -> None:
+    if guide.memory_words:
+        guide.action, guide.observation, guide.next_memory = action, observation, target
+        _ask(guide, _ADVANCE, memory, state)
+
+
+@inline
+def find_preferences(guide: GuideCall, memory: int, state: int) -> None:
+    """Fill in `guide.preferences`."""
+    if guide.has_preference:
+        _ask(guide, _PREFERENCE, memory, state)
+
+
+@inline
+def value(guide: GuideCall, memory: int, state: int) -> float:
+    _ask(guide, _VALUE, memory, state)
+    return guide.value
+
+
+def _build_server(runtime: Runtime, methods: tuple[str, ...], tools: Any, layouts: Forms) -> Any:
+    subject = tools.subject
+    read, borrow, write = tools.access(layouts[0])
+    read_state = tools.access(runtime.state).read
+    read_observation = tools.access(runtime.observation).read
+    has_advance, has_preference, has_value = (method in methods for method in _METHODS)
+
+    @tools.function
+    def serve(call: GuideCall) -> None:
+        guide, state = subject(call.subject), read_state(call.state)
+        if has_advance and call.request == _ADVANCE:
+            observation = read_observation(call.observation)
+            write(
+                call.next_memory,
+                guide.advance(borrow(call.memory), call.action, observation, state),
+            )
+        if has_preference and call.request == _PREFERENCE:
+            memory = read(call.memory)
+            for action in range(len(call.preferences)):
+                call.action = action
+                weight = guide.preference(memory, state, action)
+                if not 0 <= weight < math.inf:
+                    raise ValueError("the preference is negative, NaN or infinite")
+                call.preferences[action] = weight
+        if has_value and call.request == _VALUE:
+            call.value = guide.value(read(call.memory), state)
+            if not abs(call.value) < math.inf:
+                raise ValueError("the value is NaN or infinite")
+
+    return serve
+
+
+def _infer(guide: Guide, runtime: Runtime, compiler: Compiled, layouts: Forms) -> Forms:
+    memory, settled = layouts[0], None
+    state, observation, index = runtime.state.kind(), runtime.observation.kind(), types.int64
+    while provides(guide, "advance") and settled != memory:
+        settled = memory
+        kind = compiler.result_type("advance", memory.kind(True), index, observation, state)
+        with forms.returned_by(guide, "advance", "memory"):
+            memory = memory.widen(dtypes_of(kind))
+    for method, extra in (("preference", (index,)), ("value", ())):
+        if provides(guide, method):
+            forms.require_number(compiler, guide, method, memory.kind(), state, *extra)
+    return (memory,)
+
+
+class GuideConnection:
+    """A guide made ready for one search. Without a guide, it answers nothing."""
+
+    def __init__(self, guide: Guide | None, runtime: Runtime) -> None:
+        self._guide, self._runtime = guide, runtime
+        self.call = GuideCall(preferences=np.ones(len(runtime.declaration.actions)), request=IDLE)
+        self.initial_memory = np.zeros(0, np.int64)
+        if guide is None:
+            return
+        methods = tuple(method for method in _METHODS if provides(guide, method))
+        name = type(guide).__name__
+        if not {"preference", "value"} & set(methods):
+            raise ModelError(f"the guide {name} defines neither `preference` nor `value`")
+        if provides(guide, "initial_memory") != ("advance" in methods):
+            raise ModelError(
+                f"the guide {name} needs both `initial_memory` and `advance`, or neither"
+            )
+        memory, layout = (), Group(())
+        if "advance" in methods:
+            memory, layout = self._probe(guide)
+        compiler = Compiled(guide, methods, (Model, Guide)) if runtime.compiled else None
+        if compiler:
+            compiler.identify(__name__, (layout, runtime.state, runtime.observation, methods))
+        infer = functools.partial(_infer, guide, runtime)
+        server = functools.partial(_build_server, runtime, methods)
+        program = Program(guide, compiler, GuideCall, (layout,), infer, server)
+        program.attach(self.call)
+        (self._layout,) = program.forms
+        self.call.memory_words = self._layout.words
+        self.call.has_preference, self.call.has_value = "preference" in methods, "value" in methods
+        self.initial_memory = np.zeros(self._layout.words, np.int64)
+        self._layout.write(self.initial_memory.ctypes.data, memory)
+
+    def _probe(self, guide: Guide) -> tuple[Any, Any]:
+        memory = forms.run_plainly(guide, "initial_memory")
+        with forms.returned_by(guide, "initial_memory", "memory"):
+            return memory, forms.merge(None, memory)
+
+    def explain(self, cause: BaseException) -> ModelError:
+        call, runtime = self.call, self._runtime
+        method, call.request = _METHODS[call.request], IDLE
+        memory, state = self._layout.read(call.memory), runtime.state.read(call.state)
+        inputs = {"memory": memory, "state": state}
+        if method == "preference":
+            inputs["action"] = call.action
+        if method == "advance":
+            seen = runtime.observation.read(call.observation)
+            inputs = {"memory": memory, "action": call.action, "observation": seen, "state": state}
+        return explain_failure(self._guide, method, inputs, {}, cause)

@@ -1,0 +1,143 @@
+"""Sets a search up for a model, and drives it from Python."""
+
+from typing import Any
+
+import numpy as np
+
+from pomcp_agent.belief.base import Belief
+from pomcp_agent.errors import PomcpError, unknown_name
+from pomcp_agent.model.call import NO_ACTION, RANDOM_POLICY
+from pomcp_agent.model.program import take_raised
+from pomcp_agent.model.runtime import Connection, Runtime
+from pomcp_agent.native.clock import NEVER, Pacer
+from pomcp_agent.native.layout import WORD
+from pomcp_agent.native.rng import Stream, stream_seed
+from pomcp_agent.native.struct import allocate
+from pomcp_agent.search import guide as guides
+from pomcp_agent.search import kernel, state
+from pomcp_agent.search.guide import Guide, GuideConnection
+from pomcp_agent.search.state import Search
+from pomcp_agent.search.survey import survey
+from pomcp_agent.search.tree import EDGE, NODE, Tree
+
+PRESETS = ("default", "textbook")
+MAX_TREE_BYTES = 256 << 20
+_TEXTBOOK_DEPTH = 90
+_MAX_DEPTH = 250
+_SIMULATIONS_PER_SECOND = 4e6  # about the most that any model reaches
+_SLICE = 1 << 16  # simulations between returns to Python, which is where Ctrl-C is noticed
+KNOBS: dict[str, Any] = {}
+
+
+def _make_tree(simulations: int, actions: int, memory_words: int) -> Tree:
+    """Room for one search and for the subtree that the last one left."""
+    nodes = 2 * simulations + 1024
+    bytes_per_node = NODE.itemsize + WORD * (memory_words + 1)
+    nodes = min(nodes, MAX_TREE_BYTES // 2 // bytes_per_node)
+    blocks = min(nodes // 2, (MAX_TREE_BYTES - nodes * bytes_per_node) // (actions * EDGE.itemsize))
+    return Tree(nodes, max(blocks, 2), actions, memory_words)
+
+
+class Planner:
+    def __init__(
+        self,
+        runtime: Runtime,
+        belief: Belief,
+        guide: Guide | None,
+        preset: str,
+        budget: float | None,
+        simulations: int | None,
+    ) -> None:
+        """The belief must hold the prior."""
+        if preset not in PRESETS:
+            raise PomcpError(unknown_name("preset", preset, PRESETS))
+        declaration, textbook = runtime.declaration, preset == "textbook"
+        self._belief, self._horizon = belief, declaration.horizon or NEVER
+        self._connection, self._guide = Connection(runtime, 0), GuideConnection(guide, runtime)
+        call, actions = self._connection.call, len(declaration.actions)
+        memory_words = self._guide.call.memory_words
+        expected = min(
+            simulations or NEVER, int(budget * _SIMULATIONS_PER_SECOND) if budget else NEVER
+        )
+        depth = (
+            _TEXTBOOK_DEPTH if textbook else min(max(declaration.effective_horizon, 2), _MAX_DEPTH)
+        )
+        self.search = search = Search(
+            call=call,
+            guide=self._guide.call,
+            support=belief.support,
+            tree=_make_tree(expected, actions, memory_words),
+            pacer=Pacer(),
+            textbook=textbook,
+            leaf=state.ROLLOUT if textbook else self._leaf_kind(runtime),
+            max_depth=depth,
+            steps_left=self._horizon,
+            path=allocate(depth, state.STRIDE),
+            state=allocate(runtime.state.words, np.int64),
+            observation=allocate(runtime.observation.words + 1, np.int64),
+            memory=allocate(memory_words + 1, np.int64),
+            root_memory=allocate(memory_words + 1, np.int64),
+            draws=allocate(actions, np.int64),
+            values=allocate(actions, np.float64),
+            visits=allocate(actions, np.int64),
+        )
+        effort = min(max(100 * expected, 5000), 200_000 if runtime.compiled else 5000)
+        found = survey(search, self._connection, effort, timed=simulations is None)
+        unit = max(-found.lowest_reward, found.highest_reward)
+        self._per_unit = 1 / unit if unit else 0.0
+        call.with_value = search.leaf == state.STATE_VALUE
+        search.pacer.min_margin = 1.25 * found.slowest_step_ns
+        search.pacer.max_stride = int(min(max(10_000 / (found.slowest_step_ns + 1), 1), 1024))
+        search.patience = 1
+        if textbook:
+            call.policy = RANDOM_POLICY
+            search.exploration = (
+                found.highest_reward - found.lowest_reward
+            ) * self._per_unit or 1.0
+            return
+        call.policy, search.floor = found.blind_policy, found.blind_value
+        search.exploration, search.greed, search.shrink = 1.0, 1.0, 8.0
+        search.fpu, search.crn, search.local = 1.0, True, 1.0
+        for name, value in KNOBS.items():
+            setattr(search, name, value)
+
+    def _leaf_kind(self, runtime: Runtime) -> int:
+        if self._guide.call.has_value:
+            return state.GUIDE_VALUE
+        if runtime.has("state_value"):
+            return state.STATE_VALUE
+        return state.GUIDED_ROLLOUT if self._guide.call.has_preference else state.ROLLOUT
+
+    def _run(self, function: Any, *arguments: Any) -> None:
+        try:
+            self._connection.run(function, self.search, *arguments)
+        except BaseException as error:
+            kernel.follow(self.search, NO_ACTION, 0, False)  # the tree may be half updated
+            if self._guide.call.request == guides.IDLE or not isinstance(error, Exception):
+                raise
+            cause = take_raised(self._guide.call, error)
+            raise self._guide.explain(cause) from cause
+
+    def seed(self, seed: int | None) -> None:
+        self._connection.call.rng.state = stream_seed(seed, Stream.SEARCH)
+
+    def reset(self, observed: bool) -> None:
+        search = self.search
+        search.root_memory[:-1] = self._guide.initial_memory
+        search.steps_left, search.per_unit = self._horizon, self._per_unit
+        self._run(kernel.follow, NO_ACTION, self._belief.evidence if observed else 0, False)
+
+    def forget(self) -> None:
+        self._run(kernel.follow, NO_ACTION, 0, False)
+
+    def follow(self, action: int, observed: bool, keep_subtree: bool) -> None:
+        """Move past the step that the belief has just taken in."""
+        self.search.steps_left = max(1, self.search.steps_left - 1)
+        self._run(kernel.follow, action, self._belief.evidence if observed else 0, keep_subtree)
+
+    def plan(self, simulations: int, deadline: int) -> None:
+        target = min(simulations, _SLICE)
+        self._run(kernel.search_until, target, deadline, False)
+        while self.search.simulations == target < simulations:
+            target = min(simulations, target + _SLICE)
+            self._run(kernel.search_until, target, deadline, True)

@@ -1,0 +1,66 @@
+"""Everything that one search reads and writes."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pomcp_agent.belief.support import Support
+from pomcp_agent.model.call import Call
+from pomcp_agent.native.clock import Pacer
+from pomcp_agent.native.struct import Floats, Struct, Words
+from pomcp_agent.search.guide import GuideCall
+from pomcp_agent.search.tree import Tree
+
+STRIDE = np.dtype([("node", "i4"), ("edge", "i4"), ("reward", "f8")], align=True)
+
+# How a new leaf is valued.
+ROLLOUT, GUIDED_ROLLOUT, STATE_VALUE, GUIDE_VALUE = range(4)
+
+
+class Search(Struct):
+    call: Call
+    guide: GuideCall
+    support: Support
+    tree: Tree
+    pacer: Pacer
+
+    # Settings. Values inside the tree are rewards times `per_unit`.
+    textbook: bool
+    leaf: int
+    per_unit: float
+    exploration: float
+    greed: float
+    shrink: float
+    pessimism: float
+    floor: float
+    local: float
+    patience: int
+    fpu: float
+    power: float
+    crn: bool
+    max_depth: int
+    steps_left: int  # before the horizon
+
+    # Scratch for one simulation.
+    path: Annotated[NDArray[Any], STRIDE]  # (max depth)
+    state: Words  # (state words)
+    observation: Words  # (observation words)
+    memory: Words  # (memory words): the guide's, beyond the tree
+    root_memory: Words  # (memory words)
+    scale: float
+
+    # Each root action meets the same sequence of states and random numbers.
+    draws: Words  # (actions)
+    seed: int
+    quantile: float
+
+    # Results.
+    simulations: int
+    depth: int
+    start_values: float  # sum over simulations of the sampled state's value
+    baseline: float  # their mean
+    action: int
+    values: Floats  # (actions)
+    visits: Words  # (actions)
+    fallback: bool
