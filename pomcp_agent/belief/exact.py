@@ -6,7 +6,7 @@ from pomcp_agent.belief.base import Belief
 from pomcp_agent.belief.support import Support, publish
 from pomcp_agent.model.call import NO_ACTION, Call
 from pomcp_agent.model.runtime import Runtime
-from pomcp_agent.model.sparse import Rows, find_probability
+from pomcp_agent.model.sparse import Matrix, find_probability
 from pomcp_agent.model.tables import TableModel
 from pomcp_agent.native.jit import inline, kernel
 from pomcp_agent.native.struct import Flags, Floats, Indices, Struct, Words, allocate
@@ -14,17 +14,6 @@ from pomcp_agent.native.struct import Flags, Floats, Indices, Struct, Words, all
 NO_OBSERVATION = -1
 _FLOOR = 1e-250  # a state that is merely unlikely must never underflow into an impossible one
 _find_probability = inline(find_probability)
-
-
-class Matrix(Struct):
-    offsets: Words
-    columns: Indices
-    probabilities: Floats
-
-    def __init__(self, rows: Rows) -> None:
-        super().__init__(
-            offsets=rows.offsets, columns=rows.columns, probabilities=rows.probabilities
-        )
 
 
 class Bayes(Struct):
@@ -126,9 +115,9 @@ class ExactBelief(Belief):
         start = model.start
         self._bayes = Bayes(
             call=self._connection.call,
-            dynamics=Matrix(model.dynamics),
-            sensing=Matrix(model.sensing),
-            first_sensing=Matrix(getattr(model, "first_sensing", model.sensing)),
+            dynamics=Matrix.of(model.dynamics),
+            sensing=Matrix.of(model.sensing),
+            first_sensing=Matrix.of(getattr(model, "first_sensing", model.sensing)),
             allowed=model.allowed.astype(np.uint8).ravel(),
             terminal=model.is_terminal.astype(np.uint8),
             belief=self.support,

@@ -6,7 +6,7 @@ import numpy as np
 
 from pomcp_agent.native.jit import kernel
 from pomcp_agent.native.rng import Rng
-from pomcp_agent.native.struct import Floats, Indices, Words
+from pomcp_agent.native.struct import Floats, Indices, Struct, Words
 
 
 @kernel
@@ -55,7 +55,7 @@ class Rows:
         return cls(offsets, columns.astype(np.int32), probabilities, share, alias)
 
     def row_of_entries(self) -> Words:
-        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+        return _row_of_entries(self.offsets)
 
     def sample(self, row: int, rng: Rng) -> int:
         """An entry of the row."""
@@ -67,6 +67,25 @@ class Rows:
 
     def probability(self, row: int, column: int) -> float:
         return find_probability(self.offsets, self.columns, self.probabilities, row, column)
+
+
+class Matrix(Struct):
+    """Compressed rows as kernels read them."""
+
+    offsets: Words
+    columns: Indices
+    probabilities: Floats
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Matrix":
+        return cls(offsets=rows.offsets, columns=rows.columns, probabilities=rows.probabilities)
+
+    def row_of_entries(self) -> Words:
+        return _row_of_entries(self.offsets)
+
+
+def _row_of_entries(offsets: Words) -> Words:
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 
 
 def find_probability(

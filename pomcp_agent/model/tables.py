@@ -235,12 +235,15 @@ class TableModel(Model):
         return totals.astype(np.float64).reshape(len(self.actions), self.state_count)
 
     @cached_property
+    def usable_rewards(self) -> Floats:
+        """`expected_rewards`, with -inf where the action is illegal or the state terminal."""
+        usable = np.ascontiguousarray(self.allowed.T & ~self.is_terminal)
+        return np.where(usable, self.expected_rewards, -math.inf)
+
+    @cached_property
     def values(self) -> Floats:
         """The optimal value if the state were visible, by (steps left - 1, state)."""
-        usable = np.ascontiguousarray(self.allowed.T & ~self.is_terminal)
-        return visible_values(
-            self.dynamics, self.expected_rewards, usable, self.discount, self.horizon
-        )
+        return visible_values(self.dynamics, self.usable_rewards, self.discount, self.horizon)
 
     def initial(self, rng: Rng) -> int:
         return int(self.start.columns[self.start.sample(0, rng)])

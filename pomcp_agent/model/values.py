@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pomcp_agent.model.sparse import Rows
+from pomcp_agent.native.clock import NEVER, now
 from pomcp_agent.native.jit import kernel
 from pomcp_agent.native.struct import Floats, Indices, Words
 
@@ -15,27 +15,28 @@ _TOLERANCE = 1e-9
 
 
 @kernel
-def _sweep(
+def sweep(
     offsets: Words,
     columns: Indices,
     probabilities: Floats,
     rewards: Floats,
-    usable: NDArray[np.bool_],
     discount: float,
     old: Floats,
     new: Floats,
 ) -> float:
-    """One Bellman backup of every state, in place if `old` is `new`. Returns the largest change."""
-    actions, states = usable.shape
+    """One Bellman backup of every state, in place if `old` is `new`. Returns the largest change.
+
+    `rewards` is by (action, state), and -inf for an action that cannot be taken.
+    """
+    actions, states = rewards.shape
     change = 0.0
     for state in range(states):
         best = -math.inf
         for action in range(actions):
-            if usable[action, state]:
-                row, future = action * states + state, 0.0
-                for entry in range(offsets[row], offsets[row + 1]):
-                    future += probabilities[entry] * old[columns[entry]]
-                best = max(best, rewards[action, state] + discount * future)
+            row, future = action * states + state, 0.0
+            for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+                future += probabilities[entry] * old[np.uint32(columns[entry])]
+            best = max(best, rewards[action, state] + discount * future)
         if best == -math.inf:
             best = 0.0
         change = max(change, abs(best - old[state]))
@@ -43,21 +44,36 @@ def _sweep(
     return change
 
 
-def visible_values(
-    dynamics: Rows, rewards: Floats, usable: NDArray[np.bool_], discount: float, horizon: int | None
-) -> Floats:
+@kernel
+def iterate(
+    offsets: Words,
+    columns: Indices,
+    probabilities: Floats,
+    rewards: Floats,
+    discount: float,
+    values: Floats,
+    sweeps: int,
+    tolerance: float,
+    deadline: int,
+) -> None:
+    """Sweep in place until no value changes by more than the tolerance."""
+    for _ in range(sweeps):
+        change = sweep(offsets, columns, probabilities, rewards, discount, values, values)
+        if change <= tolerance or now() > deadline:
+            return
+
+
+def visible_values(dynamics: Rows, rewards: Floats, discount: float, horizon: int | None) -> Floats:
     """Row k holds the values with k + 1 steps left; the last row serves for any more."""
-    states = usable.shape[1]
-    tables = (dynamics.offsets, dynamics.columns, dynamics.probabilities, rewards, usable)
+    states = rewards.shape[1]
+    tables = (dynamics.offsets, dynamics.columns, dynamics.probabilities, rewards, float(discount))
     sweeps = min(max(100, _MAX_WORK // (len(dynamics.columns) + rewards.size)), 100_000)
     if horizon is not None:
         values = np.zeros((1 + min(horizon, sweeps, max(1, _MAX_STORED_VALUES // states)), states))
         for steps in range(1, len(values)):
-            _sweep(*tables, float(discount), values[steps - 1], values[steps])
+            sweep(*tables, values[steps - 1], values[steps])
         return values[1:]
     values = np.zeros((1, states))
-    settled = _TOLERANCE * (1 - discount) * np.abs(rewards).max()
-    for _ in range(sweeps):
-        if _sweep(*tables, float(discount), values[0], values[0]) <= settled:
-            break
+    largest = np.abs(rewards[np.isfinite(rewards)]).max(initial=0.0)
+    iterate(*tables, values[0], sweeps, _TOLERANCE * (1 - discount) * largest, NEVER)
     return values

@@ -28,7 +28,14 @@ FORMAT_VERSION = 1
 MAX_ENTRIES = 1000
 _CHECKSUM_BYTES = 32
 _PACKAGE = Path(__file__).parents[1]
-_LAYERS = ("native", "model", "belief", "search")
+# The packages whose compiled code each package can call.
+_LAYERS = {
+    "native": (),
+    "model": ("native",),
+    "belief": ("native", "model"),
+    "search": ("native", "model", "belief"),
+    "offline": ("native", "model"),
+}
 
 
 def directory() -> Path:
@@ -39,7 +46,7 @@ def directory() -> Path:
 def source_digest(module: str) -> str:
     """A hash of one of our modules' layer and of the layers that it can call into."""
     layer = module.split(".")[1]
-    below = _LAYERS[: _LAYERS.index(layer) + 1] if layer in _LAYERS else _LAYERS
+    below = (layer, *_LAYERS[layer]) if layer in _LAYERS else ("search", *_LAYERS["search"])
     files = {path for name in below for path in (_PACKAGE / name).glob("*.py")}
     files.add(Path(str(sys.modules[module].__file__)))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()

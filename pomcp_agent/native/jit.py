@@ -1,5 +1,6 @@
 """The ways in which this package compiles a function."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -47,10 +48,9 @@ def primitive(result: Any, emit: Callable[..., Any]) -> Callable[[Function], Fun
     """Let compiled code call a Python function, as the LLVM instructions that `emit` writes."""
 
     def register(function: Function) -> Function:
-        arity = function.__code__.co_argcount
-        typers = (lambda: result, lambda a: result, lambda a, b: result, lambda a, b, c: result)
-        type_callable(function)(lambda context: typers[arity])
-        lower_builtin(function, *[types.Any] * arity)(emit)
+        typer = functools.wraps(function)(lambda *arguments: result)
+        type_callable(function)(lambda context: typer)
+        lower_builtin(function, *[types.Any] * function.__code__.co_argcount)(emit)
         return function
 
     return register

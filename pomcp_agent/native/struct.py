@@ -24,7 +24,9 @@ from pomcp_agent.native.layout import I64, WORD, Layout, Scalar, make_array, poi
 Words = NDArray[np.int64]
 Indices = NDArray[np.int32]
 Floats = NDArray[np.float64]
+Singles = NDArray[np.float32]
 Flags = NDArray[np.uint8]
+_DTYPES = {Words: "i8", Indices: "i4", Floats: "f8", Singles: "f4", Flags: "u1"}
 
 
 class StructType(types.Type):
@@ -169,9 +171,8 @@ def _field_layout(annotation: Any) -> Layout:
         return Scalar({int: "int64", float: "float64", bool: "bool"}[annotation])
     if typing.get_origin(annotation) is typing.Annotated:
         return ArrayLink(annotation.__metadata__[0])
-    for alias, dtype in ((Words, "i8"), (Indices, "i4"), (Floats, "f8"), (Flags, "u1")):
-        if annotation == alias:
-            return ArrayLink(np.dtype(dtype))
+    if annotation in _DTYPES:
+        return ArrayLink(np.dtype(_DTYPES[annotation]))
     return StructLink(lambda: annotation._numba_type_)
 
 

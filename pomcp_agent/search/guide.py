@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numba.core import types
 
+from pomcp_agent.belief.support import Support
 from pomcp_agent.errors import ModelError
 from pomcp_agent.model import forms
 from pomcp_agent.model.contract import Model, provides
@@ -14,11 +15,12 @@ from pomcp_agent.model.diagnosis import explain_failure
 from pomcp_agent.model.program import Compiled, Forms, Program, invoke
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.native.jit import inline
-from pomcp_agent.native.layout import Group, dtypes_of
+from pomcp_agent.native.layout import WORD, Group, dtypes_of
 from pomcp_agent.native.struct import Floats, Struct
+from pomcp_agent.native.words import address_of
 
-_METHODS = ("advance", "preference", "value")
-_ADVANCE, _PREFERENCE, _VALUE = range(3)
+_METHODS = ("advance", "preference", "value", "absorb")
+_ADVANCE, _PREFERENCE, _VALUE, _ABSORB = range(4)
 IDLE = -1
 
 
@@ -27,6 +29,8 @@ class Guide:
 
     - `initial_memory(self)`: a number, tuple or fixed-size array;
     - `advance(self, memory, action, observation, state)`: the memory after a step;
+    - `absorb(self, memory, state, weight)`: the memory with one state of the belief added. If
+      defined, each search starts from `initial_memory` with the whole belief absorbed;
     - `preference(self, memory, state, action)`: a weight from 0 up;
     - `value(self, memory, state)`: an estimate of the return from here.
 
@@ -43,6 +47,7 @@ class GuideCall(Struct):
     memory_words: int
     has_preference: bool
     has_value: bool
+    has_absorb: bool
 
     request: int
     memory: int
@@ -51,6 +56,8 @@ class GuideCall(Struct):
     observation: int
     next_memory: int
     value: float
+    belief: Support
+    weight: float
     preferences: Floats  # (actions)
 
 
@@ -83,16 +90,31 @@ def value(guide: GuideCall, memory: int, state: int) -> float:
     return guide.value
 
 
+@inline
+def absorb_belief(guide: GuideCall, blank: int, target: int) -> None:
+    guide.next_memory = target
+    _ask(guide, _ABSORB, blank, 0)
+
+
 def _build_server(runtime: Runtime, methods: tuple[str, ...], tools: Any, layouts: Forms) -> Any:
     subject = tools.subject
     read, borrow, write = tools.access(layouts[0])
     read_state = tools.access(runtime.state).read
     read_observation = tools.access(runtime.observation).read
-    has_advance, has_preference, has_value = (method in methods for method in _METHODS)
+    has_advance, has_preference, has_value, has_absorb = (method in methods for method in _METHODS)
 
     @tools.function
     def serve(call: GuideCall) -> None:
-        guide, state = subject(call.subject), read_state(call.state)
+        guide = subject(call.subject)
+        if has_absorb and call.request == _ABSORB:
+            belief, summary = call.belief, borrow(call.memory)
+            first = address_of(belief.states, 0)
+            for index in range(belief.count):
+                call.state, call.weight = first + WORD * belief.words * index, belief.weights[index]
+                summary = guide.absorb(summary, read_state(call.state), call.weight)
+            write(call.next_memory, summary)
+            return
+        state = read_state(call.state)
         if has_advance and call.request == _ADVANCE:
             observation = read_observation(call.observation)
             write(
@@ -118,11 +140,14 @@ def _build_server(runtime: Runtime, methods: tuple[str, ...], tools: Any, layout
 def _infer(guide: Guide, runtime: Runtime, compiler: Compiled, layouts: Forms) -> Forms:
     memory, settled = layouts[0], None
     state, observation, index = runtime.state.kind(), runtime.observation.kind(), types.int64
-    while provides(guide, "advance") and settled != memory:
+    updates = {"advance": (index, observation, state), "absorb": (state, types.float64)}
+    while settled != memory:
         settled = memory
-        kind = compiler.result_type("advance", memory.kind(True), index, observation, state)
-        with forms.returned_by(guide, "advance", "memory"):
-            memory = memory.widen(dtypes_of(kind))
+        for method, inputs in updates.items():
+            if provides(guide, method):
+                kind = compiler.result_type(method, memory.kind(True), *inputs)
+                with forms.returned_by(guide, method, "memory"):
+                    memory = memory.widen(dtypes_of(kind))
     for method, extra in (("preference", (index,)), ("value", ())):
         if provides(guide, method):
             forms.require_number(compiler, guide, method, memory.kind(), state, *extra)
@@ -132,9 +157,10 @@ def _infer(guide: Guide, runtime: Runtime, compiler: Compiled, layouts: Forms) -
 class GuideConnection:
     """A guide made ready for one search. Without a guide, it answers nothing."""
 
-    def __init__(self, guide: Guide | None, runtime: Runtime) -> None:
+    def __init__(self, guide: Guide | None, runtime: Runtime, belief: Support) -> None:
         self._guide, self._runtime = guide, runtime
-        self.call = GuideCall(preferences=np.ones(len(runtime.declaration.actions)), request=IDLE)
+        preferences = np.ones(len(runtime.declaration.actions))
+        self.call = GuideCall(preferences=preferences, belief=belief, request=IDLE)
         self.initial_memory = np.zeros(0, np.int64)
         if guide is None:
             return
@@ -142,10 +168,9 @@ class GuideConnection:
         name = type(guide).__name__
         if not {"preference", "value"} & set(methods):
             raise ModelError(f"the guide {name} defines neither `preference` nor `value`")
-        if provides(guide, "initial_memory") != ("advance" in methods):
-            raise ModelError(
-                f"the guide {name} needs both `initial_memory` and `advance`, or neither"
-            )
+        remembers = "advance" in methods, provides(guide, "initial_memory")
+        if (any(remembers) or "absorb" in methods) and not all(remembers):
+            raise ModelError(f"the guide {name} needs `initial_memory` and `advance` for a memory")
         memory, layout = (), Group(())
         if "advance" in methods:
             memory, layout = self._probe(guide)
@@ -159,6 +184,7 @@ class GuideConnection:
         (self._layout,) = program.forms
         self.call.memory_words = self._layout.words
         self.call.has_preference, self.call.has_value = "preference" in methods, "value" in methods
+        self.call.has_absorb = "absorb" in methods
         self.initial_memory = np.zeros(self._layout.words, np.int64)
         self._layout.write(self.initial_memory.ctypes.data, memory)
 
@@ -174,6 +200,8 @@ class GuideConnection:
         inputs = {"memory": memory, "state": state}
         if method == "preference":
             inputs["action"] = call.action
+        if method == "absorb":
+            inputs["weight"] = call.weight
         if method == "advance":
             seen = runtime.observation.read(call.observation)
             inputs = {"memory": memory, "action": call.action, "observation": seen, "state": state}

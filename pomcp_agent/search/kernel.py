@@ -21,6 +21,8 @@ _ROUNDING = 1.5 * 2.0**16
 _MIN_SCALE = 2.0**-20  # where every return is equal, visits still spread evenly
 _UNTRIED = 1e30
 _MAX_VISITS = 2**31 - 2
+_TILT = 1e-3
+_LOGS = np.log(np.arange(2048) + 2.0).astype(np.float32)
 
 
 @inline
@@ -34,6 +36,11 @@ def _in_units(search: Search, amount: float) -> float:
 
 
 @inline
+def _fraction(number: float) -> float:
+    return number - np.floor(number)
+
+
+@inline
 def _refresh(search: Search, index: int, prior: float) -> None:
     edge = search.tree.edges[index]
     if search.textbook:
@@ -42,6 +49,47 @@ def _refresh(search: Search, index: int, prior: float) -> None:
     else:
         edge.estimate = (edge.total + search.shrink * prior) / (edge.visits + search.shrink)
         edge.bonus = edge.preference / math.sqrt(edge.visits + search.fpu)
+        if search.edgevar and edge.visits:
+            own = max(edge.squares - edge.returns * edge.returns / edge.visits, 0.0)
+            edge.bonus *= math.sqrt((own / (search.scale + 1e-30) + search.edgevar) / (edge.visits - 1 + search.edgevar))
+
+
+@inline
+def _spread(search: Search, index: int) -> float:
+    """The variance of the returns seen from a node."""
+    node = search.tree.nodes[index]
+    share = 1.0 / max(node.visits, 1)
+    return max(node.squares * share - (node.returns * share) ** 2, 0.0)
+
+
+@inline
+def _boldness(search: Search, index: int) -> float:
+    visits = search.tree.nodes[index].visits
+    growth = _LOGS[visits] if visits < len(_LOGS) else math.log(visits + 2.0)
+    if search.textbook:
+        return search.exploration * math.sqrt(growth)
+    trust = search.local * visits / (visits + 8.0)
+    variance = search.scale + trust * (_spread(search, index) - search.scale)
+    return search.exploration * math.sqrt(variance * growth) + _MIN_SCALE
+
+
+@inline
+def _rank(search: Search, index: int) -> float:
+    """Choose the action with the highest upper bound for the next visit. Returns the best estimate.
+
+    Choosing on the way up, where the edges are scanned anyway, leaves a descent nothing to compute.
+    """
+    tree, boldness = search.tree, _boldness(search, index)
+    node = tree.nodes[index]
+    first, best, highest, choice = np.uint64(node.edges), -math.inf, -math.inf, -1
+    for action in range(tree.actions):
+        edge = tree.edges[first + np.uint64(action)]
+        bound = edge.estimate + boldness * edge.bonus
+        choice = action if bound > highest else choice
+        highest = bound if bound > highest else highest
+        best = edge.estimate if edge.estimate > best else best
+    node.choice = choice
+    return best
 
 
 @inline
@@ -58,53 +106,24 @@ def _expand(search: Search, index: int, state: int) -> None:
     favourite = 0.0
     for action in range(tree.actions):
         favourite = max(favourite, weights[action] * legal[action])
+    least, scale = (0.1, 0.9 / favourite) if favourite else (1.0, 0.0)
     untried = _UNTRIED if search.textbook else 1.0 / math.sqrt(search.fpu)
+    # A slight random tilt breaks ties without favouring the first action.
+    offset = draw(search.call.rng)
     for action in range(tree.actions):
         edge = tree.edges[first + action]
         edge.total = edge.visits = edge.child = 0
-        edge.preference = 0.1 + 0.9 * weights[action] / favourite if favourite else 1.0
+        edge.returns = edge.squares = 0
+        tilt = 1.0 + _TILT * _fraction(offset + action * _GOLDEN)
+        edge.preference = (least + scale * weights[action]) * tilt
         edge.estimate = node.prior if legal[action] else -math.inf
         edge.bonus = edge.preference * untried
-
-
-@inline
-def _spread(search: Search, index: int) -> float:
-    """The variance of the returns seen from a node."""
-    node = search.tree.nodes[index]
-    visits = max(node.visits, 1)
-    return max(node.squares / visits - (node.returns / visits) ** 2, 0.0)
-
-
-@inline
-def _select(search: Search, index: int) -> int:
-    """The action with the highest upper bound, or -1 if none is legal."""
-    tree = search.tree
-    node = tree.nodes[index]
-    if search.textbook:
-        boldness = search.exploration * math.sqrt(math.log(max(node.visits, 2)))
-    else:
-        trust = search.local * node.visits / (node.visits + 8.0)
-        variance = search.scale + trust * (_spread(search, index) - search.scale)
-        growth = (
-            math.log(node.visits + 2.0)
-            if search.power == 0
-            else math.sqrt(node.visits + 1.0) * 0.25
-        )
-        boldness = search.exploration * math.sqrt(variance * growth) + _MIN_SCALE
-    # Starting anywhere breaks ties without favouring the first action.
-    best, chosen, action = -math.inf, -1, int(draw(search.call.rng) * tree.actions)
-    for _ in range(tree.actions):
-        edge = tree.edges[node.edges + action]
-        bound = edge.estimate + boldness * edge.bonus
-        if bound > best:
-            best, chosen = bound, action
-        action = action + 1 if action + 1 < tree.actions else 0
-    return chosen
+    _rank(search, index)
 
 
 @inline
 def _back_up(search: Search, depth: int, change: float, sampled: float) -> None:
-    """Pass up the change in each node's total, so that a parent reflects its children's values now."""
+    """Pass up the change in each node's total, so that parents follow their children's values."""
     tree, discount = search.tree, search.call.discount
     for level in range(depth - 1, -1, -1):
         stride = search.path[level]
@@ -112,17 +131,14 @@ def _back_up(search: Search, depth: int, change: float, sampled: float) -> None:
         change, sampled = stride.reward + discount * change, stride.reward + discount * sampled
         edge.total += change
         edge.visits += 1
+        edge.returns += sampled
+        edge.squares += sampled * sampled
         _refresh(search, stride.edge, node.prior)
         node.visits += 1
         node.sum += change
         node.returns += sampled
         node.squares += sampled * sampled
-        total = node.sum
-        if search.greed:
-            best = -math.inf
-            for other in range(node.edges, node.edges + tree.actions):
-                best = max(best, tree.edges[other].estimate)
-            total += search.greed * (best * node.visits - total)
+        total = node.sum + search.greed * (_rank(search, stride.node) * node.visits - node.sum)
         change, node.total = total - node.total, total
 
 
@@ -140,7 +156,7 @@ def _record_leaf(search: Search, index: int, value: float) -> None:
 
 @inline
 def _start_value(search: Search, state: int) -> float:
-    if search.leaf != STATE_VALUE:
+    if not search.call.with_value:
         return 0.0
     search.call.steps_left = search.steps_left
     return model.state_value(search.call, state)
@@ -153,21 +169,22 @@ def _simulate(search: Search) -> None:
     state, observation = address_of(search.state, 0), address_of(search.observation, 0)
     index, depth, limit = tree.root, 0, min(search.max_depth, search.steps_left)
     search.scale = _spread(search, index)
-    action = _select(search, index)
+    action = np.int64(tree.nodes[index].choice)
 
     turn = search.draws[action]
     search.draws[action] += 1
     if search.textbook or not search.crn:
         quantile = draw(call.rng)
     else:
-        quantile = (search.quantile + turn * _GOLDEN) % 1.0
-        call.rng.state = scramble(search.seed ^ turn)
+        quantile = _fraction(search.quantile + turn * _GOLDEN)
     origin = state_at(search.support, locate(search.support, quantile))
     start_value = state_value = _start_value(search, origin)
 
     while True:
         edge = tree.nodes[index].edges + action
         call.steps_left = search.steps_left - depth - 1
+        if search.crn:
+            call.rng.state = scramble(search.seed + (turn << 8) + depth)
         allowed = model.step(call, origin, action, state, observation)
         if spend(pacer, 1):
             return
@@ -204,7 +221,8 @@ def _simulate(search: Search) -> None:
             return  # no action is legal in every state of the belief; the next draw may do
         else:
             tree.edges[edge].estimate = -math.inf
-        action = _select(search, index)
+            _rank(search, index)
+        action = np.int64(tree.nodes[index].choice)
         if action < 0:
             break
 
@@ -227,7 +245,10 @@ def _prepare_root(search: Search) -> None:
     call, tree, support = search.call, search.tree, search.support
     root, state = tree.nodes[tree.root], address_of(search.state, 0)
     memory = trees.memory_of(tree, tree.root)
-    copy_words(memory, address_of(search.root_memory, 0), tree.memory_words)
+    if search.guide.has_absorb:
+        guides.absorb_belief(search.guide, address_of(search.root_memory, 0), memory)
+    else:
+        copy_words(memory, address_of(search.root_memory, 0), tree.memory_words)
     search.quantile = draw(call.rng)
     search.seed = scramble(call.rng.state)
     search.draws.fill(0)
@@ -242,6 +263,7 @@ def _prepare_root(search: Search) -> None:
         _refresh(search, root.edges + action, root.prior)
         if not support.allowed[action]:
             tree.edges[root.edges + action].estimate = -math.inf
+    _rank(search, tree.root)
 
 
 @inline
@@ -263,13 +285,42 @@ def _decide(search: Search) -> None:
             continue
         if not visits:
             merit = (-_UNTRIED, np.float64(edge.preference))
-        elif search.textbook:
+        elif search.textbook or search.pick == 1:
             merit = (edge.estimate, 0.0)
         else:
             merit = (np.float64(visits), edge.estimate)
         if merit > best:
             best, search.action = merit, action
         search.fallback &= visits == 0
+    if search.leaf == STATE_VALUE and not search.fallback and search.adapt:
+        room = search.baseline - search.floor
+        shortfall = (search.baseline - search.values[search.action]) / room if room > 0 else 0.0
+        search.doubt += search.rate * (min(max(shortfall, 0.0), 1.0) - search.doubt)
+        search.pessimism = search.base + search.adapt * search.doubt
+
+
+@inline
+def _learn(search: Search) -> None:
+    support, count = search.support, len(search.marks)
+    expected, squares, value = 0.0, 0.0, 0.0
+    memory = trees.memory_of(search.tree, search.tree.root)
+    for sample in range(count):
+        state = state_at(support, locate(support, (sample + 0.5) / count))
+        slot = search.marks[sample] = leaf.slot_of(search, state)
+        search.shares[slot] += 1.0 / count
+        if sample % 4 == 0:
+            start = _start_value(search, state)
+            expected += 4 * leaf._estimate(search, memory, state, 0, start) / count
+        expected += search.lessons[slot] / count
+    for slot in search.marks:
+        squares += search.shares[slot] / count
+    error = search.values[search.action] - search.baseline - expected
+    if search.fade:
+        for slot in range(len(search.lessons)):
+            search.lessons[slot] *= 1 - search.fade
+    for slot in search.marks:
+        search.lessons[slot] = min(0.0, search.lessons[slot] + search.learn * error * search.shares[slot] / squares)
+        search.shares[slot] = 0.0
 
 
 @kernel
@@ -286,16 +337,18 @@ def search_until(search: Search, simulations: int, deadline: int, resume: bool) 
     ):
         _simulate(search)
     _decide(search)
+    if search.learn and not search.fallback and search.call.with_value:
+        _learn(search)
 
 
 @kernel
 def follow(search: Search, action: int, observation: int, keep_subtree: bool) -> None:
     """Move past a real step. `observation` is an address, or 0 if none came."""
     memory = address_of(search.root_memory, 0)
-    if observation:
+    if observation and not search.guide.has_absorb:
         state = state_at(search.support, locate(search.support, draw(search.call.rng)))
         guides.advance(search.guide, memory, action, observation, state, memory)
-    if observation and keep_subtree:
+    if observation and keep_subtree and not search.drop:
         trees.descend(search.tree, action, hash_words(observation, search.call.observation_words))
     else:
         trees.clear(search.tree)

@@ -53,7 +53,8 @@ class Planner:
             raise PomcpError(unknown_name("preset", preset, PRESETS))
         declaration, textbook = runtime.declaration, preset == "textbook"
         self._belief, self._horizon = belief, declaration.horizon or NEVER
-        self._connection, self._guide = Connection(runtime, 0), GuideConnection(guide, runtime)
+        self._connection = Connection(runtime, 0)
+        self._guide = GuideConnection(guide, runtime, belief.support)
         call, actions = self._connection.call, len(declaration.actions)
         memory_words = self._guide.call.memory_words
         expected = min(
@@ -77,15 +78,20 @@ class Planner:
             observation=allocate(runtime.observation.words + 1, np.int64),
             memory=allocate(memory_words + 1, np.int64),
             root_memory=allocate(memory_words + 1, np.int64),
+            lessons=allocate(4096, np.float64),
+            shares=allocate(4096, np.float64),
+            marks=allocate(64, np.int64),
+            by_label=runtime.has("hypothesis"),
             draws=allocate(actions, np.int64),
             values=allocate(actions, np.float64),
             visits=allocate(actions, np.int64),
         )
+        search.root_memory[:-1] = self._guide.initial_memory
         effort = min(max(100 * expected, 5000), 200_000 if runtime.compiled else 5000)
         found = survey(search, self._connection, effort, timed=simulations is None)
         unit = max(-found.lowest_reward, found.highest_reward)
         self._per_unit = 1 / unit if unit else 0.0
-        call.with_value = search.leaf == state.STATE_VALUE
+        call.with_value = search.leaf == state.STATE_VALUE or (search.leaf == state.GUIDE_VALUE and getattr(guide, 'relative', False))
         search.pacer.min_margin = 1.25 * found.slowest_step_ns
         search.pacer.max_stride = int(min(max(10_000 / (found.slowest_step_ns + 1), 1), 1024))
         search.patience = 1
@@ -97,7 +103,7 @@ class Planner:
             return
         call.policy, search.floor = found.blind_policy, found.blind_value
         search.exploration, search.greed, search.shrink = 1.0, 1.0, 8.0
-        search.fpu, search.crn, search.local = 1.0, True, 1.0
+        search.fpu, search.crn, search.local, search.rate = 1.0, True, 1.0, 0.3
         for name, value in KNOBS.items():
             setattr(search, name, value)
 
@@ -124,6 +130,8 @@ class Planner:
     def reset(self, observed: bool) -> None:
         search = self.search
         search.root_memory[:-1] = self._guide.initial_memory
+        search.lessons.fill(0)
+        search.doubt, search.pessimism = 0.0, search.base
         search.steps_left, search.per_unit = self._horizon, self._per_unit
         self._run(kernel.follow, NO_ACTION, self._belief.evidence if observed else 0, False)
 

@@ -37,7 +37,25 @@ class Search(Struct):
     local: float
     patience: int
     fpu: float
-    power: float
+    edgevar: float
+    adapt: float
+    rate: float
+    base: float
+    pick: int
+    doubt: float
+    prior_shift: float
+    ties: float
+    lessons: Floats
+    shares: Floats
+    marks: Words
+    learn: float
+    fade: float
+    gate: float
+    idle: float
+    by_label: bool
+    root_leaf: float
+    drop: bool
+    taught: float
     crn: bool
     max_depth: int
     steps_left: int  # before the horizon

@@ -21,9 +21,10 @@ NODE = np.dtype(
         ("key", "i8"),  # hash of the observation that leads here
         ("total", "f8"),  # visits times the value that the parent has been told
         ("sum", "f8"),  # leaf estimates made here, plus the totals of the edges
-        ("prior", "f8"),  # mean leaf estimate
         ("returns", "f8"),  # sum of the sampled returns
         ("squares", "f8"),  # sum of their squares
+        ("prior", "f4"),  # mean leaf estimate
+        ("choice", "i4"),  # the action that the next visit takes, or -1 if none is legal
         ("visits", "i4"),
         ("edges", "i4"),  # the first of one edge for each action, or NONE for a leaf
         # The children of one edge form a binary trie over the bits of their keys.
@@ -35,6 +36,8 @@ NODE = np.dtype(
 EDGE = np.dtype(
     [
         ("total", "f8"),  # rewards plus discounted totals of the children
+        ("returns", "f4"),
+        ("squares", "f4"),
         ("estimate", "f8"),  # the mean, shrunk toward the node's prior; -inf if not legal
         ("bonus", "f4"),  # what exploration is multiplied by
         ("preference", "f4"),

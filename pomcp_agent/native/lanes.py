@@ -1,0 +1,97 @@
+"""Scans of many vectors at once, on the processor's vector unit.
+
+A page holds LANES vectors side by side as float32: one row for each coordinate, then one row of
+constants. LLVM splits the operations below over whatever registers the machine has.
+"""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+
+from pomcp_agent.native.jit import primitive
+from pomcp_agent.native.layout import I64, pointer
+from pomcp_agent.native.struct import Indices, Singles
+
+LANES = 64
+_F32, _I32 = ir.FloatType(), ir.IntType(32)
+_ROW = ir.VectorType(_F32, LANES)
+_RESULT = types.Tuple((types.float64, types.int64))
+_TINY = 1e-30
+
+
+def _larger(builder: Any, first: Any, second: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", first, second), first, second)
+
+
+def _shuffle(builder: Any, row: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(row, row, ir.VectorType(_I32, len(lanes))(list(lanes)))
+
+
+def _spread(builder: Any, number: Any) -> Any:
+    return _shuffle(builder, builder.insert_element(_ROW(None), number, _I32(0)), [0] * LANES)
+
+
+def _emit_best(context: Any, builder: Any, row: Any) -> Any:
+    """The largest number in a row, and its first lane."""
+    folded, width = row, LANES
+    while width > 1:
+        width //= 2
+        halves = (_shuffle(builder, folded, range(at, at + width)) for at in (0, width))
+        folded = _larger(builder, *halves)
+    best = builder.extract_element(folded, _I32(0))
+    hits = builder.bitcast(builder.fcmp_ordered("==", row, _spread(builder, best)), I64)
+    lane = builder.and_(builder.cttz(hits, ir.IntType(1)(0)), I64(LANES - 1))
+    return context.make_tuple(builder, _RESULT, [builder.fpext(best, ir.DoubleType()), lane])
+
+
+def _scanner(summing: bool) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        page, rows = pointer(builder, args[0], _ROW), args[1]
+        places, factors = (
+            context.make_array(signature.args[index])(context, builder, args[index]).data
+            for index in (2, 3)
+        )
+        constants = builder.load(builder.gep(page, [rows]), align=4)
+        folded = cgutils.alloca_once_value(builder, constants if summing else _ROW([_TINY] * LANES))
+        with cgutils.for_range(builder, args[4]) as loop:
+            place = builder.sext(builder.load(builder.gep(places, [loop.index])), I64)
+            factor = _spread(builder, builder.load(builder.gep(factors, [loop.index])))
+            row = builder.load(builder.gep(page, [place]), align=4)
+            product, so_far = builder.fmul(row, factor, flags=["contract"]), builder.load(folded)
+            if summing:
+                builder.store(builder.fadd(so_far, product, flags=["contract"]), folded)
+            else:
+                builder.store(_larger(builder, product, so_far), folded)
+        result = builder.load(folded)
+        return _emit_best(context, builder, result if summing else builder.fdiv(constants, result))
+
+    return emit
+
+
+def _page(address: int, rows: int) -> Any:
+    memory = (ctypes.c_float * ((rows + 1) * LANES)).from_address(address)
+    return np.ctypeslib.as_array(memory).reshape(-1, LANES)
+
+
+@primitive(_RESULT, _scanner(summing=True))
+def best_sum(
+    page: int, rows: int, places: Indices, factors: Singles, count: int
+) -> tuple[float, int]:
+    """The largest constant + sum of factor * coordinate, over `count` places, and its lane."""
+    table = _page(page, rows)
+    scores = table[rows] + factors[:count] @ table[places[:count]]
+    return float(scores.max()), int(scores.argmax())
+
+
+@primitive(_RESULT, _scanner(summing=False))
+def best_ratio(
+    page: int, rows: int, places: Indices, factors: Singles, count: int
+) -> tuple[float, int]:
+    """The largest constant / maximum of factor * coordinate, and its lane."""
+    table = _page(page, rows)
+    products = factors[:count, None] * table[places[:count]]
+    scores = table[rows] / products.max(axis=0, initial=_TINY)
+    return float(scores.max()), int(scores.argmax())

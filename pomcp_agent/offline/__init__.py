@@ -1,0 +1,1 @@
+"""Solvers for finite models, and the policies that they produce."""
