@@ -8,7 +8,9 @@ import pytest
 
 DATA = Path(os.environ.get("POMCP_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 _TABLE = DATA / "models.tsv"
-ROWS = list(csv.DictReader(_TABLE.read_text().splitlines(), delimiter="\t")) if DATA.exists() else []
+ROWS = (
+    list(csv.DictReader(_TABLE.read_text().splitlines(), delimiter="\t")) if DATA.exists() else []
+)
 
 
 def model_file(name):

@@ -24,7 +24,10 @@ def test_right_models_are_clean(model):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (WeightedTiger(right=0.8, wrong=0.2), r"'listen' from state \d.*'hear-\w+'.*0\.[18]\d+.*says 0\.[28]00"),
+        (
+            WeightedTiger(right=0.8, wrong=0.2),
+            r"'listen' from state \d.*'hear-\w+'.*0\.[18]\d+.*says 0\.[28]00",
+        ),
         (WeightedTiger(right=1.0), r"'listen', next state \d.*total 1\.15.*'hear-\w+' 1"),
         (WeightedTiger(right=1.0, wrong=0.0), r"'listen' from state \d.*'hear-\w+'.*impossible"),
         (Faulty(0), r"step\(state=3, action='go'\).*NaN"),

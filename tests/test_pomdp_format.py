@@ -31,7 +31,10 @@ def test_public_files_load_run_and_have_their_known_values(row):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("ejs4.POMDP", r"ejs4.POMDP:\d+: `discount:` is missing"), ("floatreset.v0.pomdp", r":\d+: `OO:`")],
+    [
+        ("ejs4.POMDP", r"ejs4.POMDP:\d+: `discount:` is missing"),
+        ("floatreset.v0.pomdp", r":\d+: `OO:`"),
+    ],
 )
 def test_invalid_public_files_name_the_line_and_cause(name, message):
     with pytest.raises(pa.FormatError, match=message):

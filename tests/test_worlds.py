@@ -3,10 +3,10 @@ from collections import Counter
 import numpy as np
 import pytest
 from corpus import model_file
+from pomcp_agent.worlds import doors, rocksample
 from truth import expectimax, tables
 
 import pomcp_agent as pa
-from pomcp_agent.worlds import doors, rocksample
 
 
 def frequencies(world, state, action, key, draws=4000):
@@ -36,7 +36,7 @@ def test_plant_pays_as_stated():
 
 def test_rocksample_15_has_its_known_fully_observed_value():
     world = pa.load("rocksample", size=15)
-    values = [world.state_value(rocksample.State(7, good, 0)) for good in range(0, 1 << 15)]
+    values = [world.state_value(rocksample.State(7, good, 0)) for good in range(1 << 15)]
     assert np.mean(values) == pytest.approx(32.1, abs=0.05)
 
 

@@ -236,7 +236,19 @@ class RockGuide(pa.Guide):
     world: RockSample
 
     def initial_memory(self) -> NDArray[np.float64]:
-        return np.full(len(self.world.places), 0.5)
+        return np.zeros(len(self.world.places))
+
+    def absorb(self, chances: Any, state: State, weight: float) -> Any:
+        for rock in range(len(chances)):
+            chances[rock] += weight * (state.good >> rock & 1)
+        return chances
+
+    def reward(self, chances: Any, state: State, action: int) -> float:
+        if action == SAMPLE:
+            for rock in range(len(chances)):
+                if self.world.rock_cells[rock] == state.cell:
+                    return PRIZE * (2 * chances[rock] - 1)
+        return PRIZE if self.world.destination[state.cell, action] == _EXIT else 0.0
 
     def advance(self, chances: Any, action: int, observation: int, state: State) -> Any:
         if action >= FIRST_CHECK and observation != NONE:

@@ -169,7 +169,10 @@ def _descend_by_sample(trials: Trials) -> None:
             action = 0
             for other in range(space.actions):
                 informed = trials.upper.informed
-                if informed[other * space.size + trials.state] > informed[action * space.size + trials.state]:
+                if (
+                    informed[other * space.size + trials.state]
+                    > informed[action * space.size + trials.state]
+                ):
                     action = other
         if draw(rng) < trials.k2:
             action = int(draw(rng) * space.actions)

@@ -39,7 +39,9 @@ class Upper(Struct):
     nodes: Annotated[NDArray[Any], NODE]  # every belief that a trial has reached
     node_count: int
     buckets: Indices
-    action_values: Floats  # (nodes * actions): once true, they stay true, so they are lowered lazily
+    action_values: (
+        Floats  # (nodes * actions): once true, they stay true, so they are lowered lazily
+    )
     fresh: Words  # (actions): equal to `stamp` once this update has recomputed the action
     stamp: int
     child_values: Floats  # (observations): for the children of the action `evaluated`

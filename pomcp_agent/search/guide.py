@@ -1,5 +1,6 @@
 """Guides: knowledge that steers the search from a small memory of the history."""
 
+import abc
 import functools
 import math
 from typing import Any
@@ -19,8 +20,8 @@ from pomcp_agent.native.layout import WORD, Group, dtypes_of
 from pomcp_agent.native.struct import Floats, Struct
 from pomcp_agent.native.words import address_of
 
-_METHODS = ("advance", "preference", "value", "absorb")
-_ADVANCE, _PREFERENCE, _VALUE, _ABSORB = range(4)
+_METHODS = ("advance", "preference", "value", "reward", "absorb")
+ADVANCE, PREFERENCE, VALUE, REWARD, ABSORB = range(5)
 IDLE = -1
 
 
@@ -30,9 +31,11 @@ class Guide:
     - `initial_memory(self)`: a number, tuple or fixed-size array;
     - `advance(self, memory, action, observation, state)`: the memory after a step;
     - `absorb(self, memory, state, weight)`: the memory with one state of the belief added. If
-      defined, each search starts from `initial_memory` with the whole belief absorbed;
+      defined, the belief is absorbed into `initial_memory` whenever `advance` cannot follow it;
     - `preference(self, memory, state, action)`: a weight from 0 up;
-    - `value(self, memory, state)`: an estimate of the return from here.
+    - `value(self, memory, state)`: an estimate of the return from here;
+    - `reward(self, memory, state, action)`: the mean reward given the history, which the tree then
+      uses in place of the sampled one.
 
     `state` is a simulated one, never the true one.
     """
@@ -47,7 +50,9 @@ class GuideCall(Struct):
     memory_words: int
     has_preference: bool
     has_value: bool
+    has_reward: bool
     has_absorb: bool
+    always_absorbs: bool
 
     request: int
     memory: int
@@ -57,8 +62,17 @@ class GuideCall(Struct):
     next_memory: int
     value: float
     belief: Support
+    steps_left: int  # before the horizon, for the belief
     weight: float
     preferences: Floats  # (actions)
+
+
+class BuiltInGuide(Guide, abc.ABC):
+    """One of the library's own guides, which serves the frame with a kernel that it already has."""
+
+    @abc.abstractmethod
+    def attach(self, call: GuideCall, runtime: Runtime) -> object:
+        """Fill in the frame's entry, subject and abilities. Returns what must be kept alive."""
 
 
 @inline
@@ -74,26 +88,35 @@ def advance(
 ) -> None:
     if guide.memory_words:
         guide.action, guide.observation, guide.next_memory = action, observation, target
-        _ask(guide, _ADVANCE, memory, state)
+        _ask(guide, ADVANCE, memory, state)
 
 
 @inline
 def find_preferences(guide: GuideCall, memory: int, state: int) -> None:
     """Fill in `guide.preferences`."""
     if guide.has_preference:
-        _ask(guide, _PREFERENCE, memory, state)
+        _ask(guide, PREFERENCE, memory, state)
 
 
 @inline
 def value(guide: GuideCall, memory: int, state: int) -> float:
-    _ask(guide, _VALUE, memory, state)
+    _ask(guide, VALUE, memory, state)
+    return guide.value
+
+
+@inline
+def reward(guide: GuideCall, memory: int, state: int, action: int) -> float:
+    if not guide.has_reward:
+        return 0.0
+    guide.action = action
+    _ask(guide, REWARD, memory, state)
     return guide.value
 
 
 @inline
 def absorb_belief(guide: GuideCall, blank: int, target: int) -> None:
     guide.next_memory = target
-    _ask(guide, _ABSORB, blank, 0)
+    _ask(guide, ABSORB, blank, 0)
 
 
 def _build_server(runtime: Runtime, methods: tuple[str, ...], tools: Any, layouts: Forms) -> Any:
@@ -101,12 +124,14 @@ def _build_server(runtime: Runtime, methods: tuple[str, ...], tools: Any, layout
     read, borrow, write = tools.access(layouts[0])
     read_state = tools.access(runtime.state).read
     read_observation = tools.access(runtime.observation).read
-    has_advance, has_preference, has_value, has_absorb = (method in methods for method in _METHODS)
+    has_advance, has_preference, has_value, has_reward, has_absorb = (
+        method in methods for method in _METHODS
+    )
 
     @tools.function
     def serve(call: GuideCall) -> None:
         guide = subject(call.subject)
-        if has_absorb and call.request == _ABSORB:
+        if has_absorb and call.request == ABSORB:
             belief, summary = call.belief, borrow(call.memory)
             first = address_of(belief.states, 0)
             for index in range(belief.count):
@@ -115,13 +140,13 @@ def _build_server(runtime: Runtime, methods: tuple[str, ...], tools: Any, layout
             write(call.next_memory, summary)
             return
         state = read_state(call.state)
-        if has_advance and call.request == _ADVANCE:
+        if has_advance and call.request == ADVANCE:
             observation = read_observation(call.observation)
             write(
                 call.next_memory,
                 guide.advance(borrow(call.memory), call.action, observation, state),
             )
-        if has_preference and call.request == _PREFERENCE:
+        if has_preference and call.request == PREFERENCE:
             memory = read(call.memory)
             for action in range(len(call.preferences)):
                 call.action = action
@@ -129,10 +154,14 @@ def _build_server(runtime: Runtime, methods: tuple[str, ...], tools: Any, layout
                 if not 0 <= weight < math.inf:
                     raise ValueError("the preference is negative, NaN or infinite")
                 call.preferences[action] = weight
-        if has_value and call.request == _VALUE:
+        if has_value and call.request == VALUE:
             call.value = guide.value(read(call.memory), state)
             if not abs(call.value) < math.inf:
                 raise ValueError("the value is NaN or infinite")
+        if has_reward and call.request == REWARD:
+            call.value = guide.reward(read(call.memory), state, call.action)
+            if not abs(call.value) < math.inf:
+                raise ValueError("the reward is NaN or infinite")
 
     return serve
 
@@ -148,7 +177,7 @@ def _infer(guide: Guide, runtime: Runtime, compiler: Compiled, layouts: Forms) -
                 kind = compiler.result_type(method, memory.kind(True), *inputs)
                 with forms.returned_by(guide, method, "memory"):
                     memory = memory.widen(dtypes_of(kind))
-    for method, extra in (("preference", (index,)), ("value", ())):
+    for method, extra in (("preference", (index,)), ("value", ()), ("reward", (index,))):
         if provides(guide, method):
             forms.require_number(compiler, guide, method, memory.kind(), state, *extra)
     return (memory,)
@@ -162,8 +191,13 @@ class GuideConnection:
         preferences = np.ones(len(runtime.declaration.actions))
         self.call = GuideCall(preferences=preferences, belief=belief, request=IDLE)
         self.initial_memory = np.zeros(0, np.int64)
-        if guide is None:
-            return
+        if isinstance(guide, BuiltInGuide):
+            self._served = guide.attach(self.call, runtime)
+            self.initial_memory = np.zeros(self.call.memory_words, np.int64)
+        elif guide is not None:
+            self._compile(guide, runtime)
+
+    def _compile(self, guide: Guide, runtime: Runtime) -> None:
         methods = tuple(method for method in _METHODS if provides(guide, method))
         name = type(guide).__name__
         if not {"preference", "value"} & set(methods):
@@ -184,7 +218,7 @@ class GuideConnection:
         (self._layout,) = program.forms
         self.call.memory_words = self._layout.words
         self.call.has_preference, self.call.has_value = "preference" in methods, "value" in methods
-        self.call.has_absorb = "absorb" in methods
+        self.call.has_reward, self.call.has_absorb = "reward" in methods, "absorb" in methods
         self.initial_memory = np.zeros(self._layout.words, np.int64)
         self._layout.write(self.initial_memory.ctypes.data, memory)
 
@@ -198,7 +232,7 @@ class GuideConnection:
         method, call.request = _METHODS[call.request], IDLE
         memory, state = self._layout.read(call.memory), runtime.state.read(call.state)
         inputs = {"memory": memory, "state": state}
-        if method == "preference":
+        if method in ("preference", "reward"):
             inputs["action"] = call.action
         if method == "absorb":
             inputs["weight"] = call.weight

@@ -11,7 +11,7 @@ from pomcp_agent.native.jit import inline, kernel
 from pomcp_agent.native.rng import draw, scramble
 from pomcp_agent.native.words import address_of, copy_words, hash_words
 from pomcp_agent.search import guide as guides
-from pomcp_agent.search import leaf
+from pomcp_agent.search import leaf, lessons
 from pomcp_agent.search import tree as trees
 from pomcp_agent.search.state import STATE_VALUE, Search
 from pomcp_agent.search.tree import NONE
@@ -48,10 +48,7 @@ def _refresh(search: Search, index: int, prior: float) -> None:
         edge.bonus = 1.0 / math.sqrt(edge.visits) if edge.visits else _UNTRIED
     else:
         edge.estimate = (edge.total + search.shrink * prior) / (edge.visits + search.shrink)
-        edge.bonus = edge.preference / math.sqrt(edge.visits + search.fpu)
-        if search.edgevar and edge.visits:
-            own = max(edge.squares - edge.returns * edge.returns / edge.visits, 0.0)
-            edge.bonus *= math.sqrt((own / (search.scale + 1e-30) + search.edgevar) / (edge.visits - 1 + search.edgevar))
+        edge.bonus = edge.preference / math.sqrt(edge.visits + 1.0)
 
 
 @inline
@@ -68,7 +65,7 @@ def _boldness(search: Search, index: int) -> float:
     growth = _LOGS[visits] if visits < len(_LOGS) else math.log(visits + 2.0)
     if search.textbook:
         return search.exploration * math.sqrt(growth)
-    trust = search.local * visits / (visits + 8.0)
+    trust = visits / (visits + 8.0)
     variance = search.scale + trust * (_spread(search, index) - search.scale)
     return search.exploration * math.sqrt(variance * growth) + _MIN_SCALE
 
@@ -107,13 +104,12 @@ def _expand(search: Search, index: int, state: int) -> None:
     for action in range(tree.actions):
         favourite = max(favourite, weights[action] * legal[action])
     least, scale = (0.1, 0.9 / favourite) if favourite else (1.0, 0.0)
-    untried = _UNTRIED if search.textbook else 1.0 / math.sqrt(search.fpu)
+    untried = _UNTRIED if search.textbook else 1.0
     # A slight random tilt breaks ties without favouring the first action.
     offset = draw(search.call.rng)
     for action in range(tree.actions):
         edge = tree.edges[first + action]
         edge.total = edge.visits = edge.child = 0
-        edge.returns = edge.squares = 0
         tilt = 1.0 + _TILT * _fraction(offset + action * _GOLDEN)
         edge.preference = (least + scale * weights[action]) * tilt
         edge.estimate = node.prior if legal[action] else -math.inf
@@ -131,8 +127,6 @@ def _back_up(search: Search, depth: int, change: float, sampled: float) -> None:
         change, sampled = stride.reward + discount * change, stride.reward + discount * sampled
         edge.total += change
         edge.visits += 1
-        edge.returns += sampled
-        edge.squares += sampled * sampled
         _refresh(search, stride.edge, node.prior)
         node.visits += 1
         node.sum += change
@@ -173,7 +167,7 @@ def _simulate(search: Search) -> None:
 
     turn = search.draws[action]
     search.draws[action] += 1
-    if search.textbook or not search.crn:
+    if search.textbook:
         quantile = draw(call.rng)
     else:
         quantile = _fraction(search.quantile + turn * _GOLDEN)
@@ -183,7 +177,8 @@ def _simulate(search: Search) -> None:
     while True:
         edge = tree.nodes[index].edges + action
         call.steps_left = search.steps_left - depth - 1
-        if search.crn:
+        expected = guides.reward(search.guide, trees.memory_of(tree, index), origin, action)
+        if not search.textbook:
             call.rng.state = scramble(search.seed + (turn << 8) + depth)
         allowed = model.step(call, origin, action, state, observation)
         if spend(pacer, 1):
@@ -195,7 +190,8 @@ def _simulate(search: Search) -> None:
             )
             stride = search.path[depth]
             stride.node, stride.edge = index, edge
-            stride.reward = _in_units(search, call.reward + call.discount * state_value - before)
+            reward = expected if search.guide.has_reward else call.reward
+            stride.reward = _in_units(search, reward + call.discount * state_value - before)
             depth += 1
             if call.done:
                 index = NONE
@@ -211,7 +207,7 @@ def _simulate(search: Search) -> None:
                 if child != NONE:
                     trees.link_child(tree, edge, above, branch, child)
             index = child
-            if index == NONE or depth >= limit or tree.nodes[index].visits < search.patience:
+            if index == NONE or depth >= limit or tree.nodes[index].visits == 0:
                 break
             if tree.nodes[index].edges == NONE:
                 _expand(search, index, state)
@@ -245,10 +241,14 @@ def _prepare_root(search: Search) -> None:
     call, tree, support = search.call, search.tree, search.support
     root, state = tree.nodes[tree.root], address_of(search.state, 0)
     memory = trees.memory_of(tree, tree.root)
-    if search.guide.has_absorb:
-        guides.absorb_belief(search.guide, address_of(search.root_memory, 0), memory)
-    else:
-        copy_words(memory, address_of(search.root_memory, 0), tree.memory_words)
+    remembered = address_of(search.root_memory, 0)
+    if search.memory_is_stale and search.guide.has_absorb:
+        search.guide.steps_left = search.steps_left
+        guides.absorb_belief(search.guide, address_of(search.blank_memory, 0), remembered)
+    search.memory_is_stale = False
+    copy_words(memory, remembered, tree.memory_words)
+    if search.leaf == STATE_VALUE:
+        lessons.mark(search.lessons, call, support)
     search.quantile = draw(call.rng)
     search.seed = scramble(call.rng.state)
     search.draws.fill(0)
@@ -285,42 +285,13 @@ def _decide(search: Search) -> None:
             continue
         if not visits:
             merit = (-_UNTRIED, np.float64(edge.preference))
-        elif search.textbook or search.pick == 1:
+        elif search.textbook:
             merit = (edge.estimate, 0.0)
         else:
             merit = (np.float64(visits), edge.estimate)
         if merit > best:
             best, search.action = merit, action
         search.fallback &= visits == 0
-    if search.leaf == STATE_VALUE and not search.fallback and search.adapt:
-        room = search.baseline - search.floor
-        shortfall = (search.baseline - search.values[search.action]) / room if room > 0 else 0.0
-        search.doubt += search.rate * (min(max(shortfall, 0.0), 1.0) - search.doubt)
-        search.pessimism = search.base + search.adapt * search.doubt
-
-
-@inline
-def _learn(search: Search) -> None:
-    support, count = search.support, len(search.marks)
-    expected, squares, value = 0.0, 0.0, 0.0
-    memory = trees.memory_of(search.tree, search.tree.root)
-    for sample in range(count):
-        state = state_at(support, locate(support, (sample + 0.5) / count))
-        slot = search.marks[sample] = leaf.slot_of(search, state)
-        search.shares[slot] += 1.0 / count
-        if sample % 4 == 0:
-            start = _start_value(search, state)
-            expected += 4 * leaf._estimate(search, memory, state, 0, start) / count
-        expected += search.lessons[slot] / count
-    for slot in search.marks:
-        squares += search.shares[slot] / count
-    error = search.values[search.action] - search.baseline - expected
-    if search.fade:
-        for slot in range(len(search.lessons)):
-            search.lessons[slot] *= 1 - search.fade
-    for slot in search.marks:
-        search.lessons[slot] = min(0.0, search.lessons[slot] + search.learn * error * search.shares[slot] / squares)
-        search.shares[slot] = 0.0
 
 
 @kernel
@@ -337,18 +308,20 @@ def search_until(search: Search, simulations: int, deadline: int, resume: bool) 
     ):
         _simulate(search)
     _decide(search)
-    if search.learn and not search.fallback and search.call.with_value:
-        _learn(search)
 
 
 @kernel
 def follow(search: Search, action: int, observation: int, keep_subtree: bool) -> None:
     """Move past a real step. `observation` is an address, or 0 if none came."""
-    memory = address_of(search.root_memory, 0)
-    if observation and not search.guide.has_absorb:
+    if search.lessons.marked and not search.fallback:
+        lessons.learn(search.lessons, search.baseline, search.values[search.action])
+    search.lessons.marked = False
+    search.memory_is_stale |= not (observation and keep_subtree) or search.guide.always_absorbs
+    if observation and not (search.memory_is_stale and search.guide.has_absorb):
+        memory = address_of(search.root_memory, 0)
         state = state_at(search.support, locate(search.support, draw(search.call.rng)))
         guides.advance(search.guide, memory, action, observation, state, memory)
-    if observation and keep_subtree and not search.drop:
+    if observation and keep_subtree:
         trees.descend(search.tree, action, hash_words(observation, search.call.observation_words))
     else:
         trees.clear(search.tree)

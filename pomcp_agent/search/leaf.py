@@ -3,9 +3,10 @@
 from pomcp_agent.model import call as model
 from pomcp_agent.native.clock import spend
 from pomcp_agent.native.jit import inline
-from pomcp_agent.native.rng import draw, scramble
-from pomcp_agent.native.words import address_of, hash_words
+from pomcp_agent.native.rng import draw
+from pomcp_agent.native.words import address_of
 from pomcp_agent.search import guide as guides
+from pomcp_agent.search import lessons
 from pomcp_agent.search.state import GUIDE_VALUE, GUIDED_ROLLOUT, STATE_VALUE, Search
 
 
@@ -60,28 +61,14 @@ def _roll_out_guided(search: Search, memory: int, state: int, steps: int) -> flo
 
 
 @inline
-def slot_of(search: Search, state: int) -> int:
-    key = scramble(model.hypothesis(search.call, state)) if search.by_label else hash_words(state, search.call.state_words)
-    return key & (len(search.lessons) - 1)
-
-
-@inline
 def estimate(search: Search, memory: int, state: int, depth: int, state_value: float) -> float:
-    value = _estimate(search, memory, state, depth, state_value)
-    if search.learn and depth < search.steps_left:
-        value += search.lessons[slot_of(search, state)]
-    return value
-
-
-@inline
-def _estimate(search: Search, memory: int, state: int, depth: int, state_value: float) -> float:
     """The return beyond `state_value`, which is 0 unless it serves as the control variate."""
     if depth >= search.steps_left:
         return 0.0
     if search.leaf == STATE_VALUE:
-        return -search.pessimism * max(0.0, state_value - search.floor)
+        return lessons.correction(search.lessons, search.call, state, state_value)
     if search.leaf == GUIDE_VALUE:
-        return guides.value(search.guide, memory, state) - state_value
+        return guides.value(search.guide, memory, state)
     steps = min(search.max_depth, search.steps_left) - depth
     if search.leaf == GUIDED_ROLLOUT:
         return _roll_out_guided(search, memory, state, steps)

@@ -16,6 +16,7 @@ from pomcp_agent.native.struct import allocate
 from pomcp_agent.search import guide as guides
 from pomcp_agent.search import kernel, state
 from pomcp_agent.search.guide import Guide, GuideConnection
+from pomcp_agent.search.lessons import Lessons
 from pomcp_agent.search.state import Search
 from pomcp_agent.search.survey import survey
 from pomcp_agent.search.tree import EDGE, NODE, Tree
@@ -24,9 +25,16 @@ PRESETS = ("default", "textbook")
 MAX_TREE_BYTES = 256 << 20
 _TEXTBOOK_DEPTH = 90
 _MAX_DEPTH = 250
-_SIMULATIONS_PER_SECOND = 4e6  # about the most that any model reaches
+_SIMULATION_SECONDS, _WORD_SECONDS = 250e-9, 4e-9  # the least that one takes, with a guide's memory
 _SLICE = 1 << 16  # simulations between returns to Python, which is where Ctrl-C is noticed
-KNOBS: dict[str, Any] = {}
+# Exploration and greed for each kind of leaf, chosen together on many worlds.
+_TEMPERS = {
+    state.ROLLOUT: (1.0, 0.5),
+    state.GUIDED_ROLLOUT: (1.0, 0.5),
+    state.STATE_VALUE: (0.4, 0.5),
+    state.GUIDE_VALUE: (1.0, 0.5),
+}
+_SHRINK = 8.0
 
 
 def _make_tree(simulations: int, actions: int, memory_words: int) -> Tree:
@@ -57,9 +65,8 @@ class Planner:
         self._guide = GuideConnection(guide, runtime, belief.support)
         call, actions = self._connection.call, len(declaration.actions)
         memory_words = self._guide.call.memory_words
-        expected = min(
-            simulations or NEVER, int(budget * _SIMULATIONS_PER_SECOND) if budget else NEVER
-        )
+        fastest = _SIMULATION_SECONDS + _WORD_SECONDS * memory_words
+        expected = min(simulations or NEVER, NEVER if budget is None else int(budget / fastest))
         depth = (
             _TEXTBOOK_DEPTH if textbook else min(max(declaration.effective_horizon, 2), _MAX_DEPTH)
         )
@@ -78,34 +85,27 @@ class Planner:
             observation=allocate(runtime.observation.words + 1, np.int64),
             memory=allocate(memory_words + 1, np.int64),
             root_memory=allocate(memory_words + 1, np.int64),
-            lessons=allocate(4096, np.float64),
-            shares=allocate(4096, np.float64),
-            marks=allocate(64, np.int64),
-            by_label=runtime.has("hypothesis"),
+            blank_memory=np.append(self._guide.initial_memory, 0),
+            lessons=Lessons(runtime.has("hypothesis")),
             draws=allocate(actions, np.int64),
             values=allocate(actions, np.float64),
             visits=allocate(actions, np.int64),
         )
-        search.root_memory[:-1] = self._guide.initial_memory
         effort = min(max(100 * expected, 5000), 200_000 if runtime.compiled else 5000)
         found = survey(search, self._connection, effort, timed=simulations is None)
         unit = max(-found.lowest_reward, found.highest_reward)
         self._per_unit = 1 / unit if unit else 0.0
-        call.with_value = search.leaf == state.STATE_VALUE or (search.leaf == state.GUIDE_VALUE and getattr(guide, 'relative', False))
+        call.with_value = search.leaf == state.STATE_VALUE
         search.pacer.min_margin = 1.25 * found.slowest_step_ns
         search.pacer.max_stride = int(min(max(10_000 / (found.slowest_step_ns + 1), 1), 1024))
-        search.patience = 1
         if textbook:
             call.policy = RANDOM_POLICY
             search.exploration = (
                 found.highest_reward - found.lowest_reward
             ) * self._per_unit or 1.0
             return
-        call.policy, search.floor = found.blind_policy, found.blind_value
-        search.exploration, search.greed, search.shrink = 1.0, 1.0, 8.0
-        search.fpu, search.crn, search.local, search.rate = 1.0, True, 1.0, 0.3
-        for name, value in KNOBS.items():
-            setattr(search, name, value)
+        call.policy, search.lessons.floor = found.blind_policy, found.blind_value
+        (search.exploration, search.greed), search.shrink = _TEMPERS[search.leaf], _SHRINK
 
     def _leaf_kind(self, runtime: Runtime) -> int:
         if self._guide.call.has_value:
@@ -129,9 +129,8 @@ class Planner:
 
     def reset(self, observed: bool) -> None:
         search = self.search
-        search.root_memory[:-1] = self._guide.initial_memory
-        search.lessons.fill(0)
-        search.doubt, search.pessimism = 0.0, search.base
+        search.root_memory[:] = search.blank_memory
+        search.lessons.forget()
         search.steps_left, search.per_unit = self._horizon, self._per_unit
         self._run(kernel.follow, NO_ACTION, self._belief.evidence if observed else 0, False)
 

@@ -10,6 +10,7 @@ from pomcp_agent.model.call import Call
 from pomcp_agent.native.clock import Pacer
 from pomcp_agent.native.struct import Floats, Struct, Words
 from pomcp_agent.search.guide import GuideCall
+from pomcp_agent.search.lessons import Lessons
 from pomcp_agent.search.tree import Tree
 
 STRIDE = np.dtype([("node", "i4"), ("edge", "i4"), ("reward", "f8")], align=True)
@@ -24,39 +25,15 @@ class Search(Struct):
     support: Support
     tree: Tree
     pacer: Pacer
+    lessons: Lessons
 
     # Settings. Values inside the tree are rewards times `per_unit`.
     textbook: bool
     leaf: int
     per_unit: float
     exploration: float
-    greed: float
-    shrink: float
-    pessimism: float
-    floor: float
-    local: float
-    patience: int
-    fpu: float
-    edgevar: float
-    adapt: float
-    rate: float
-    base: float
-    pick: int
-    doubt: float
-    prior_shift: float
-    ties: float
-    lessons: Floats
-    shares: Floats
-    marks: Words
-    learn: float
-    fade: float
-    gate: float
-    idle: float
-    by_label: bool
-    root_leaf: float
-    drop: bool
-    taught: float
-    crn: bool
+    greed: float  # how far a node's value lies from its mean return toward its best action's
+    shrink: float  # pseudo-visits that hold an action's estimate near its node's prior
     max_depth: int
     steps_left: int  # before the horizon
 
@@ -65,8 +42,12 @@ class Search(Struct):
     state: Words  # (state words)
     observation: Words  # (observation words)
     memory: Words  # (memory words): the guide's, beyond the tree
+    scale: float  # the variance of the returns from the root
+
+    # The guide's memory of the real history.
+    blank_memory: Words  # (memory words)
     root_memory: Words  # (memory words)
-    scale: float
+    memory_is_stale: bool  # the belief has changed in a way that the guide was not told
 
     # Each root action meets the same sequence of states and random numbers.
     draws: Words  # (actions)

@@ -36,8 +36,6 @@ NODE = np.dtype(
 EDGE = np.dtype(
     [
         ("total", "f8"),  # rewards plus discounted totals of the children
-        ("returns", "f4"),
-        ("squares", "f4"),
         ("estimate", "f8"),  # the mean, shrunk toward the node's prior; -inf if not legal
         ("bonus", "f4"),  # what exploration is multiplied by
         ("preference", "f4"),
