@@ -6,39 +6,18 @@ from typing import Any
 
 from pomcp_agent.controller import Controller, check_budget
 from pomcp_agent.decision import Decision
-from pomcp_agent.errors import ModelError, PomcpError, unknown_name
-from pomcp_agent.model.contract import Model, provides
-from pomcp_agent.model.forms import run_plainly
+from pomcp_agent.errors import PomcpError, unknown_name
+from pomcp_agent.guides.choice import GUIDES, GuideSetting, choose_guide, guide_from
+from pomcp_agent.model.contract import Model
 from pomcp_agent.native.clock import NEVER
 from pomcp_agent.search.guide import Guide
-from pomcp_agent.search.planner import Planner
+from pomcp_agent.search.planner import PRESETS, Planner
 from pomcp_agent.search.printing import format_tree
 
 DEFAULT_BUDGET = 0.010
 MAX_SIMULATIONS = 1_000_000_000
-GUIDES = ("auto", "none", "heuristic")
 # The way back to the caller runs on cold caches, the more so after a longer search.
 _RETURN_NS, _RETURN_SHARE = 12_000, 0.008
-
-
-def _choose_guide(model: Any, guide: str | Guide, preset: str) -> tuple[str | Guide, Guide | None]:
-    """What `agent.guide` reports, and the guide itself."""
-    if not isinstance(guide, Guide) and guide not in GUIDES:
-        raise PomcpError(unknown_name("guide", guide, GUIDES))
-    if preset == "textbook" and guide not in ("auto", "none"):
-        raise PomcpError("the textbook preset takes no guide")
-    if isinstance(guide, Guide):
-        return guide, guide
-    if guide == "none" or preset == "textbook":
-        return "none", None
-    own = run_plainly(model, "guide") if provides(model, "guide") else None
-    if own is None and guide == "heuristic":
-        raise PomcpError(f"{type(model).__name__} has no guide() of its own")
-    if own is not None and not isinstance(own, Guide):
-        raise ModelError(
-            f"{type(model).__name__}.guide must return a pomcp_agent.Guide, not {own!r}"
-        )
-    return "none" if own is None else "heuristic", own
 
 
 class Agent(Controller):
@@ -58,7 +37,7 @@ class Agent(Controller):
         threads: int = 1,
         particles: int | None = None,
         belief: str = "auto",
-        guide: str | Guide = "auto",
+        guide: GuideSetting = "auto",
         preset: str = "default",
         compile: bool = True,
     ) -> None:
@@ -75,15 +54,26 @@ class Agent(Controller):
             raise PomcpError(
                 f"the search runs on one thread, so threads must be 1, not {threads!r}"
             )
+        if preset not in PRESETS:
+            raise PomcpError(unknown_name("preset", preset, PRESETS))
+        if preset == "textbook" and guide not in ("auto", "none"):
+            raise PomcpError("the textbook preset takes no guide")
         budget = None if budget is None else check_budget(budget)
         self.simulations = None if simulations is None else int(simulations)
         super().__init__(model, budget, particles, belief, compile)
-        self.guide, chosen = _choose_guide(model, guide, preset)
+        self.guide, chosen = self._choose_guide("none" if preset == "textbook" else guide)
         self._planner = Planner(
             self._runtime, self.belief, chosen, preset, budget, self.simulations
         )
         self._belief_edits = self.belief.edits
         self._warm_up(seed)
+
+    def _choose_guide(self, setting: GuideSetting) -> tuple[Any, Guide | None]:
+        return choose_guide(self._runtime, setting, timed=self.simulations is None)
+
+    @property
+    def _most_simulations(self) -> int:
+        return self.simulations or MAX_SIMULATIONS
 
     def tree(self, depth: int = 2, width: int = 4) -> str:
         """The most visited actions and observations under the root, as indented text."""
@@ -107,7 +97,7 @@ class Agent(Controller):
         if budget is not None:
             deadline = began + int(budget * (1 - _RETURN_SHARE) * 1e9) - _RETURN_NS
         search = self._planner.search
-        self._planner.plan(self.simulations or MAX_SIMULATIONS, deadline)
+        self._planner.plan(self._most_simulations, deadline)
         action, simulations = search.action, search.simulations
         return Decision(
             action,
@@ -121,3 +111,46 @@ class Agent(Controller):
             bool(search.fallback),
             self._recovered,
         )
+
+
+class PolicyAgent(Agent):
+    """Follows a policy, or a guide's favourite action, with no search.
+
+    `policy` may also be a solution or a saved policy's path. `budget` bounds the belief update.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        policy: GuideSetting,
+        *,
+        budget: float | None = None,
+        seed: int | None = None,
+        particles: int | None = None,
+        belief: str = "auto",
+        compile: bool = True,
+    ) -> None:
+        super().__init__(
+            model,
+            budget=budget,
+            simulations=1,
+            seed=seed,
+            particles=particles,
+            belief=belief,
+            guide=policy,
+            compile=compile,
+        )
+
+    def _choose_guide(self, setting: GuideSetting) -> tuple[Any, Guide | None]:
+        if setting in GUIDES:
+            return super()._choose_guide(setting)
+        return setting, guide_from(setting, self._runtime, valued=False)
+
+    @property
+    def _most_simulations(self) -> int:
+        return 0
+
+    def _decide(self, began: int, budget: float | None) -> Decision:
+        if not self._planner.search.guide.has_preference:
+            raise PomcpError("this guide prefers no action, so it cannot act without a search")
+        return super()._decide(began, None)._replace(stop_reason="simulations", fallback=False)

@@ -54,7 +54,7 @@ class Baseline(Controller):
     """Acts as if the state will be visible, looking one step ahead to the model's `state_value`.
 
     `most-likely` takes the likeliest state for the true one, or the likeliest `hypothesis` if the
-    model groups its states. `qmdp` averages over the whole belief. `budget` bounds the belief update.
+    model groups its states. `qmdp` averages over the belief. `budget` bounds the belief update.
     """
 
     def __init__(

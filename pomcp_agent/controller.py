@@ -77,7 +77,7 @@ class Controller(abc.ABC):
     ) -> Decision:
         """Update the belief and decide, both within one budget.
 
-        `action` is what the robot did, if not the last decision. `observation` is None if none came.
+        `action` is what the robot did, if not the last decision. `observation` may be None.
         """
         began = perf_counter_ns()
         budget = self.budget if budget is None else check_budget(budget)

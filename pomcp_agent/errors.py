@@ -1,6 +1,7 @@
 """The errors that the library raises for bad input."""
 
 import difflib
+import numbers
 from collections.abc import Iterable
 
 
@@ -24,3 +25,9 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:
         return f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?"
     listed = ", ".join(choices[:12]) + (", ..." if len(choices) > 12 else "")
     return f"unknown {kind} {name!r}" + (f"; choose from {listed}" if choices else "")
+
+
+def check_count(name: str, count: object) -> int:
+    if not (isinstance(count, numbers.Integral) and int(count) > 0):
+        raise PomcpError(f"{name} must be a positive whole number, not {count!r}")
+    return int(count)

@@ -1,5 +1,6 @@
 """Turns a name or a file into a model."""
 
+import functools
 import importlib
 import inspect
 import os
@@ -10,7 +11,9 @@ from typing import Any
 
 from pomcp_agent.errors import FormatError, ModelError, PomcpError, unknown_name
 from pomcp_agent.formats.pomdp import read_pomdp
+from pomcp_agent.formats.pomdpx import read_pomdpx
 from pomcp_agent.formats.python_file import load_attribute
+from pomcp_agent.formats.xml_file import starts_like_xml
 from pomcp_agent.formats.yaml_file import Section, read_yaml
 from pomcp_agent.model.contract import Model
 from pomcp_agent.model.diagnosis import blame
@@ -31,7 +34,7 @@ _CLASS_IN_FILE = re.compile(r"(.+\.py):(\w+)", re.IGNORECASE)
 
 
 def load(world: str | os.PathLike[str], /, **params: Any) -> Model:
-    """A bundled name, a world `.yaml`, a `.pomdp` file or `"file.py:Class"`.
+    """A bundled name, a world `.yaml`, a `.pomdp` or POMDPX file, or `"file.py:Class"`.
 
     `params` go to the model, and override those in a world file.
     """
@@ -84,8 +87,8 @@ def _find_factory(world: str, folder: Path) -> tuple[Callable[..., Any], dict[st
     path = folder / Path(world).expanduser()
     if path.suffix.lower() == ".py":
         raise PomcpError(f"{world}: name the class too, as in {world}:MyModel")
-    if path.suffix.lower() in (".pomdp", ".mdp") or path.is_file():
-        return lambda horizon=None, max_steps=None: read_pomdp(path, horizon, max_steps), {}
+    if path.suffix.lower() in (".pomdp", ".pomdpx", ".mdp") or path.is_file():
+        return functools.partial(read_pomdpx if starts_like_xml(path) else read_pomdp, path), {}
     if path.suffix or len(Path(world).parts) > 1:
         raise PomcpError(f"{path}: no such file")
     raise PomcpError(unknown_name("world", world, WORLDS))

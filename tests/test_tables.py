@@ -56,7 +56,7 @@ def test_the_plan_changes_as_the_horizon_nears():
 def test_a_large_sparse_model_plans():
     size = 200_000
     states = np.arange(size)
-    ahead = sparse.csr_array((np.ones(size), (states, np.maximum(states - 1, 0))))
+    ahead = sparse.csr_array((np.ones(size), (states, np.maximum(states - 1, 0))), (size, size))
     model = pa.TableModel(
         states=size,
         actions=("stay", "down"),

@@ -1,4 +1,4 @@
-"""RockSample (Smith and Simmons, 2004): a rover checks rocks from afar and samples the good ones."""
+"""RockSample (Smith and Simmons, 2004): a rover checks rocks from afar and samples good ones."""
 
 import math
 from collections.abc import Sequence
@@ -231,7 +231,7 @@ class RockSample(pa.Model):
 
 @dataclass(frozen=True)
 class RockGuide(pa.Guide):
-    """Remembers each rock's chance of being good, and values a greedy tour of the promising ones."""
+    """Keeps each rock's chance of being good, and values a greedy tour of the promising ones."""
 
     world: RockSample
 

@@ -6,14 +6,13 @@ from pomcp_agent.belief.base import Belief
 from pomcp_agent.belief.support import Support, publish
 from pomcp_agent.model.call import NO_ACTION, Call
 from pomcp_agent.model.runtime import Runtime
-from pomcp_agent.model.sparse import Matrix, find_probability
+from pomcp_agent.model.sparse import Matrix, probability_of
 from pomcp_agent.model.tables import TableModel
-from pomcp_agent.native.jit import inline, kernel
+from pomcp_agent.native.jit import kernel
 from pomcp_agent.native.struct import Flags, Floats, Indices, Struct, Words, allocate
 
 NO_OBSERVATION = -1
 _FLOOR = 1e-250  # a state that is merely unlikely must never underflow into an impossible one
-_find_probability = inline(find_probability)
 
 
 class Bayes(Struct):
@@ -57,13 +56,7 @@ def _propagate(
         state = touched[index]
         weight, predicted[state] = predicted[state], 0.0
         if observation != NO_OBSERVATION:
-            weight *= _find_probability(
-                sensing.offsets,
-                sensing.columns,
-                sensing.probabilities,
-                first_row + state,
-                observation,
-            )
+            weight *= probability_of(sensing, first_row + state, observation)
         if weight > 0.0 and (action == NO_ACTION or not bayes.terminal[state]):
             target.states[kept], target.weights[kept] = state, weight
             total += weight

@@ -19,7 +19,8 @@ from pomcp_agent.native.words import address_of, copy_words, same_words
 _BELIEF, _NEARBY, _RESERVE, _PRIOR = range(4)
 _MAX_PASSES = 16
 _NEIGHBOUR_SHARE = 16  # one draw in this many goes to perturbed states, once states have been lost
-_LOG_NEIGHBOUR_MASS = math.log(1e-3)
+# Their weight falls with each step, or over a long run they would wash out what has been learned.
+_NEIGHBOUR_MASS, _LEAST_NEIGHBOUR_MASS = 1e-3, 1e-8
 _GOLDEN = 0.6180339887498949
 
 
@@ -33,6 +34,7 @@ class Particles(Struct):
     parents: Indices  # (capacity + 1): the particle behind each planned draw; ~index to perturb it
     draw_log_weights: Floats  # (capacity): what each draw from a particle weighs
     planned: int
+    steps: int
     neighbour_log_weight: float
     incomplete: bool  # some possible states may be missing
     reserve: Words  # (reserve size * words): states that follow the actions and ignore observations
@@ -83,7 +85,9 @@ def _plan(particles: Particles, draws: int) -> None:
     for neighbour in range(neighbours):
         particles.parents[planned + neighbour] = ~locate(support, draw(rng))
     particles.planned = planned + neighbours
-    particles.neighbour_log_weight = _LOG_NEIGHBOUR_MASS - math.log(max(neighbours, 1))
+    particles.steps += 1
+    mass = max(_NEIGHBOUR_MASS / particles.steps, _LEAST_NEIGHBOUR_MASS)
+    particles.neighbour_log_weight = math.log(mass / max(neighbours, 1))
 
 
 @inline
@@ -192,7 +196,7 @@ def _adopt_pool(particles: Particles) -> None:
 
 @kernel
 def _advance_reserve(particles: Particles, action: int, deadline: int) -> None:
-    """Step the reserve. Where a state ends, or cannot take the action, one from the belief joins."""
+    """Step the reserve. Where a state ends or cannot take the action, one from the belief joins."""
     call, support, words = particles.call, particles.support, particles.support.words
     begin(particles.pacer, deadline)
     size = len(particles.reserve) // words
@@ -220,7 +224,7 @@ def update(particles: Particles, action: int, observed: bool, draws: int, deadli
     eighth = (deadline - began) // 8
     particles.attempts = 0
     if action == NO_ACTION:
-        particles.planned, particles.incomplete = draws, False
+        particles.planned, particles.incomplete, particles.steps = draws, False, 0
         first = _PRIOR
     else:
         _plan(particles, draws)

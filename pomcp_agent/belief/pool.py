@@ -1,6 +1,6 @@
 """Collects weighted states, merging equal ones.
 
-Merging makes a small state space nearly exact, and spares repeats the likelihood and legality calls.
+Merging makes a small state space nearly exact, and saves likelihood and legality calls.
 """
 
 import math

@@ -57,9 +57,7 @@ def show_info(world: str, pairs: list[str], as_json: bool) -> None:
 
 
 def check_world(world: str, pairs: list[str], compile: bool, as_json: bool) -> int:
-    from pomcp_agent.model.checker import (
-        check,
-    )  # SciPy is slow to import, and `info` has no use for it
+    from pomcp_agent.model.checker import check  # it needs SciPy, which is slow to import
 
     try:
         model = open_launch(world, parse_params(pairs)).model

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from pomcp_agent import loading
-from pomcp_agent.agent import GUIDES
 from pomcp_agent.baselines import RULES
 from pomcp_agent.belief.choice import KINDS
+from pomcp_agent.cli.terminal import flag
 from pomcp_agent.errors import PomcpError, unknown_name
 from pomcp_agent.formats.quantities import parse_hertz, parse_seconds
 from pomcp_agent.formats.yaml_file import Section, read_yaml
+from pomcp_agent.guides.choice import GUIDES
 from pomcp_agent.model.contract import Model
 from pomcp_agent.search.planner import PRESETS
 
@@ -36,6 +37,12 @@ def _one_of(names: tuple[str, ...]) -> Reader:
     return read
 
 
+def _guide(given: Any) -> str | Path:
+    if isinstance(given, str) and (Path(given).suffix or Path(given).is_file()):
+        return Path(given).expanduser()
+    return _one_of(GUIDES)(given)
+
+
 def _switch(given: Any) -> bool:
     if not isinstance(given, bool):
         raise PomcpError(f"expected true or false, not {given!r}")
@@ -48,7 +55,8 @@ AGENT_KEYS: dict[str, Reader] = {
     "simulations": _whole(1),
     "particles": _whole(1),
     "belief": _one_of(KINDS),
-    "guide": _one_of(GUIDES),
+    "guide": _guide,
+    "policy": _guide,
     "preset": _one_of(PRESETS),
     "compile": _switch,
 }
@@ -71,10 +79,8 @@ class Launch:
         if "simulations" in given and "budget" not in given:
             self.settings.pop("budget", None)
         for name, value in given.items():
-            try:
+            with flag(name):
                 self.settings[name] = (AGENT_KEYS | LOOP_KEYS)[name](value)
-            except PomcpError as error:
-                raise PomcpError(f"--{name.replace('_', '-')}: {error}") from None
 
 
 def _read_settings(section: Section, readers: dict[str, Reader]) -> dict[str, Any]:
@@ -82,7 +88,8 @@ def _read_settings(section: Section, readers: dict[str, Reader]) -> dict[str, An
     for name, read in readers.items():
         if section.get(name) is not None:
             try:
-                settings[name] = read(section[name])
+                value = read(section[name])
+                settings[name] = section.path.parent / value if isinstance(value, Path) else value
             except PomcpError as error:
                 raise section.error(name, f"{name}: {error}") from None
     return settings

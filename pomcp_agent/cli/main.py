@@ -1,6 +1,7 @@
 """The commands and their flags. The work is imported on use, so that `--help` is instant."""
 
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -23,7 +24,7 @@ World = Annotated[
     str,
     typer.Argument(
         help="A bundled world (doors, doors-small, plant, rocksample, tag, tiger), a world or "
-        "launch .yaml, a .pomdp file, or file.py:Class.",
+        "launch .yaml, a .pomdp or .pomdpx file, or file.py:Class.",
         show_default=False,
     ),
 ]
@@ -49,7 +50,12 @@ def run(
     rate: Annotated[str | None, _option("Ticks a second. Default: flat out.", metavar="HZ")] = None,
     max_steps: Annotated[int | None, _option("End each episode by this step.")] = None,
     planner: Annotated[str | None, _option("pomcp, or a baseline: most-likely, qmdp.")] = None,
-    guide: Annotated[str | None, _option("auto, none or heuristic.")] = None,
+    guide: Annotated[
+        str | None, _option("auto, none, solve, heuristic, or a saved policy.")
+    ] = None,
+    policy: Annotated[
+        str | None, _option("Follow a saved policy, with no search.", metavar="FILE")
+    ] = None,
     preset: Annotated[str | None, _option("default or textbook.")] = None,
     belief: Annotated[str | None, _option("auto, exact or particles.")] = None,
     particles: Annotated[int | None, _option("Default: as many as the budget allows.")] = None,
@@ -83,6 +89,40 @@ def check(world: World, compile: Compile = None, param: Params = None, json: Jso
     from pomcp_agent.cli.inspect import check_world
 
     raise typer.Exit(check_world(world, param or [], compile is not False, json))
+
+
+@app.command()
+def solve(
+    world: World,
+    method: Annotated[str | None, _option("sarsop (default), pbvi, exact or qmdp.")] = None,
+    time: Annotated[str | None, _option("For solving alone. Default: 60s.", metavar="TIME")] = None,
+    horizon: Annotated[int | None, _option("Steps. Default: the model's own.")] = None,
+    precision: Annotated[float | None, _option("The gap to stop at. Default: 0.001.")] = None,
+    memory: Annotated[str | None, _option("Default: 2GiB.", metavar="SIZE")] = None,
+    out: Annotated[Path | None, _option("Save the policy.", metavar="FILE")] = None,
+    plot: Annotated[Path | None, _option("Draw the bounds and vectors.", metavar="FILE")] = None,
+    param: Params = None,
+    json: Json = False,
+) -> None:
+    """Solve a finite model offline, and bound its value. Ctrl-C keeps the best policy so far."""
+    from pomcp_agent.cli.solve import solve_world
+
+    flags = {"method": method, "time": time, "horizon": horizon}
+    flags |= {"precision": precision, "memory": memory}
+    raise typer.Exit(solve_world(world, param or [], flags, out, plot, json))
+
+
+@app.command()
+def convert(
+    world: World,
+    out: Annotated[Path, typer.Argument(help="The .pomdp file to write.", show_default=False)],
+    param: Params = None,
+    json: Json = False,
+) -> None:
+    """Write a finite model, or a class with few reachable states, as a .pomdp file."""
+    from pomcp_agent.cli.solve import convert_world
+
+    convert_world(world, param or [], out, json)
 
 
 def main() -> None:

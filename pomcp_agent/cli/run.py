@@ -6,10 +6,16 @@ from typing import Any
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from pomcp_agent.agent import DEFAULT_BUDGET, Agent
+from pomcp_agent.agent import DEFAULT_BUDGET, Agent, PolicyAgent
 from pomcp_agent.baselines import Baseline
 from pomcp_agent.cli.launch import AGENT_KEYS, Launch, open_launch
-from pomcp_agent.cli.terminal import parse_params, print_json, print_rows, progress_console
+from pomcp_agent.cli.terminal import (
+    INTERRUPTED,
+    parse_params,
+    print_json,
+    print_rows,
+    progress_console,
+)
 from pomcp_agent.controller import Controller
 from pomcp_agent.decision import Decision
 from pomcp_agent.errors import PomcpError
@@ -20,7 +26,6 @@ from pomcp_agent.loop.simulator import Simulator
 _DEFAULT_EPISODES = 10
 _PERIOD_SHARE = 0.8
 _REDRAW_SECONDS = 0.1
-_INTERRUPTED = 130
 
 
 def _make_agent(launch: Launch) -> Controller:
@@ -29,10 +34,15 @@ def _make_agent(launch: Launch) -> Controller:
         rate = launch.settings.get("rate")
         settings["budget"] = _PERIOD_SHARE / rate if rate else DEFAULT_BUDGET
     planner = settings.pop("planner", "pomcp")
-    if planner == "pomcp":
+    policy = settings.pop("policy", None)
+    if policy and planner != "pomcp":
+        raise PomcpError("give either a `policy` or a `planner`")
+    if planner == "pomcp" and not policy:
         return Agent(launch.model, **settings)
     for name in settings.keys() & {"simulations", "guide", "preset"}:
-        raise PomcpError(f"the {planner} baseline does not search, so it takes no `{name}`")
+        raise PomcpError(f"a baseline or a policy does not search, so it takes no `{name}`")
+    if policy:
+        return PolicyAgent(launch.model, policy, **settings)
     return Baseline(launch.model, planner, **settings)
 
 
@@ -129,16 +139,16 @@ def run_world(
         )
     head = {
         "world": world,
-        "planner": settings.get("planner", "pomcp"),
+        "planner": "policy" if "policy" in settings else settings.get("planner", "pomcp"),
         "budget_ms": None if agent.budget is None else 1e3 * agent.budget,
         "simulations": settings.get("simulations"),
         "rate": settings.get("rate"),
         "belief": agent.belief.kind,
-        "guide": getattr(agent, "guide", None),
+        "guide": str(agent.guide) if isinstance(agent, Agent) else None,
         "seed": seed,
     }
     if as_json:
         print_json(head | results.summary())
     else:
         _print_summary(head, results)
-    return _INTERRUPTED if results.interrupted else 0
+    return INTERRUPTED if results.interrupted else 0

@@ -1,6 +1,8 @@
-"""What the commands share: reading `--param`, and printing. Users' text is never taken as markup."""
+"""What the commands share: reading flags, and printing. Users' text is never taken as markup."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from rich.console import Console
@@ -8,7 +10,17 @@ from rich.console import Console
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.formats.yaml_file import parse_value
 
+INTERRUPTED = 130
 progress_console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+@contextlib.contextmanager
+def flag(name: str) -> Iterator[None]:
+    """Name the flag in any error about its value."""
+    try:
+        yield
+    except PomcpError as error:
+        raise PomcpError(f"--{name.replace('_', '-')}: {error}") from None
 
 
 def parse_params(pairs: list[str]) -> dict[str, Any]:

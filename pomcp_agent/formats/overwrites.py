@@ -30,10 +30,13 @@ class Overwrites:
         self._values.append(value)
         self._origins.append(origin)
 
-    def put_block(self, prefix: list[int], inner: list[Words], values: Floats, origin: int) -> None:
-        """Set everything under a prefix: the cells in `inner` to `values`, and the rest to 0."""
-        self.put(prefix + [ANY] * len(inner), 0.0, origin)
-        cells = np.column_stack(np.broadcast_arrays(*prefix, *inner)).astype(np.int64)
+    def put_block(
+        self, span: list[int], inner: dict[int, Words], values: Floats, origin: int
+    ) -> None:
+        """Set a span to 0, but to `values` where its open axes take the `inner` indices."""
+        self.put(span, 0.0, origin)
+        columns = (inner.get(axis, index) for axis, index in enumerate(span))
+        cells = np.column_stack(np.broadcast_arrays(*columns)).astype(np.int64)
         self._cells.frombytes(cells.tobytes())
         self._values.frombytes(values.tobytes())
         self._origins.extend([origin] * len(values))
@@ -44,7 +47,7 @@ class Overwrites:
 
     @cached_property
     def _patterns(self) -> list[tuple[NDArray[np.bool_], Words, Words]]:
-        """For each arrangement of wildcards: the stated axes, sorted keys, and their last statements."""
+        """For each pattern of wildcards: the stated axes, sorted keys, and their last statements."""
         stated = self._statements != ANY
         codes = stated @ (1 << np.arange(len(self.shape)))
         patterns = []

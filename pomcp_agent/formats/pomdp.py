@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from pomcp_agent.errors import FormatError, ModelError
+from pomcp_agent.formats.pomdp_extras import read_extras
 from pomcp_agent.formats.pomdp_grammar import Statements
 from pomcp_agent.formats.pomdp_tokens import Tokens
 from pomcp_agent.formats.text import read_text
@@ -37,34 +37,35 @@ def _rewards(file: Statements) -> Any:
     return by_transition
 
 
+def file_horizon(discount: float, given: int | None) -> int | None:
+    return UNDISCOUNTED_HORIZON if given is None and discount == 1 else given
+
+
 def read_pomdp(path: Path, horizon: int | None = None, max_steps: int | None = None) -> TableModel:
     """An MDP file becomes a model that observes its state, from before the first action."""
-    file = Statements(Tokens(path, read_text(path, MAX_BYTES)))
-    size, first_sensor = file.states.size, None
-    if file.observations:
-        sensor = _entries(file, "O")
-    else:
-        rows = np.arange(file.actions.size * size)
-        sensor = Entries(rows, rows % size, np.ones(len(rows)))
-        first_sensor = Entries(rows[:size], rows[:size], np.ones(size))
+    file = Statements(Tokens(path, text := read_text(path, MAX_BYTES)))
+    spaces = {"states": file.states, "actions": file.actions, "observations": file.observations}
+    options: dict[str, Any] = {kind: space.names for kind, space in spaces.items() if space}
+    sizes = {kind: (space or file.states).size for kind, space in spaces.items()}
+    options |= read_extras(path, text, sizes)
+    limits = {"horizon": horizon, "max_steps": max_steps}
+    options |= {name: limit for name, limit in limits.items() if limit is not None}
+    options["horizon"] = file_horizon(file.discount, options.get("horizon"))
     try:
         return TableModel(
-            states=file.states.names,
-            actions=file.actions.names,
-            observations=(file.observations or file.states).names,
             discount=file.discount,
             start=file.start,
             transitions=_entries(file, "T"),
-            sensor=sensor,
-            first_sensor=first_sensor,
+            sensor=_entries(file, "O") if file.observations else None,
             rewards=_rewards(file),
-            horizon=UNDISCOUNTED_HORIZON if horizon is None and file.discount == 1 else horizon,
-            max_steps=max_steps,
+            **options,
         )
     except RowError as error:
-        if error.table == "start":
+        if error.table in ("start", "first_sensor"):
             raise file.tokens.error(str(error), file.start_at) from None
         name = "T" if error.table == "transitions" else "O"
-        origin = file.tables[name].last_origin(divmod(error.row, size))
+        origin = file.tables[name].last_origin(divmod(error.row, file.states.size))
         cause = str(error) if origin is not None else f"{error}: no {name} statement gives them"
         raise file.tokens.error(cause, origin) from None
+    except ModelError as error:
+        raise FormatError(f"{path}: {error}") from None

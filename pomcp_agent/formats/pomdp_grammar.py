@@ -18,6 +18,10 @@ _KEYWORDS |= {"include", "exclude", "reset"}
 _IS_NAME = re.compile(r"[^\W\d_][\w-]*").fullmatch
 
 
+def is_name(token: str) -> bool:
+    return bool(_IS_NAME(token)) and token not in _KEYWORDS
+
+
 class Space:
     """The states, actions or observations of a file."""
 
@@ -31,7 +35,7 @@ class Space:
         index = self.known.get(token)
         if index is None:
             if not (token.isascii() and token.isdigit()):
-                if not _IS_NAME(token) or token in _KEYWORDS:
+                if not is_name(token):
                     raise tokens.expected(
                         f"the name or number of {'a' if self.kind == 'state' else 'an'} {self.kind}"
                     )
@@ -65,7 +69,8 @@ class Statements:
         shapes = {name: tuple(axis.size for axis in axes) for name, axes in self._axes.items()}
         if shapes["T"][0] * shapes["T"][1] > MAX_ENTRIES or math.prod(shapes["R"]) >= 1 << 63:
             raise tokens.error(
-                f"the model is too large: states times actions is limited to {MAX_ENTRIES:,}, and the cells of R to 2^63",
+                f"the model is too large: states times actions is limited to {MAX_ENTRIES:,}, "
+                "and the cells of R to 2^63",
                 0,
             )
         self.tables = {name: Overwrites(shape) for name, shape in shapes.items()}
@@ -74,10 +79,6 @@ class Statements:
 
     def _read_preamble(self) -> None:
         tokens, seen = self.tokens, set()
-        if tokens.peek().startswith("<"):
-            raise tokens.error(
-                "this is XML; only Cassandra's .pomdp format can be read, not POMDPX"
-            )
         while (keyword := tokens.peek()) in _PREAMBLE:
             if keyword in seen:
                 raise tokens.error(f"`{keyword}` is given twice")
@@ -106,8 +107,7 @@ class Statements:
                 )
 
     def _at_name(self) -> bool:
-        token = self.tokens.peek()
-        return bool(_IS_NAME(token)) and token not in _KEYWORDS and self.tokens.peek(1) != ":"
+        return is_name(self.tokens.peek()) and self.tokens.peek(1) != ":"
 
     def _read_space(self, keyword: str) -> Space:
         tokens, kind = self.tokens, keyword[:-1]
@@ -115,7 +115,7 @@ class Statements:
             count = float(tokens.peek())
             if not 1 <= count <= LIMITS[keyword]:
                 raise tokens.error(
-                    f"{tokens.peek()[:40]} {keyword} is outside the limits of 1 to {LIMITS[keyword]:,}"
+                    f"{tokens.peek()[:40]} {keyword} is not from 1 to {LIMITS[keyword]:,}"
                 )
             tokens.at += 1
             return Space(kind, int(count))
@@ -131,7 +131,8 @@ class Statements:
             )
         if not names or (tokens.peek() and not _IS_NAME(tokens.peek())):
             raise tokens.expected(
-                f"a count of {keyword}, or names that start with a letter and have only spaces between"
+                f"a count of {keyword}, or names that start with a letter "
+                "and have only spaces between"
             )
         if len(names) > LIMITS[keyword]:
             raise tokens.error(f"{len(names):,} {keyword} is over the limit of {LIMITS[keyword]:,}")
@@ -164,13 +165,15 @@ class Statements:
         token = tokens.peek()
         if token == "OO":
             raise tokens.error(
-                "`OO:` (an observation that depends on the state left) is an extension of gym-pomdps, not part of the format"
+                "`OO:` (an observation that depends on the state left) "
+                "is an extension of gym-pomdps, not part of the format"
             )
         if token == "O":
             raise tokens.error("an O statement needs `observations:` in the preamble")
         if token in (*_PREAMBLE, "start"):
             raise tokens.error(
-                f"`{token}` is out of place: the preamble comes first, then at most one start, then T, O and R"
+                f"`{token}` is out of place: the preamble comes first, "
+                "then at most one start, then T, O and R"
             )
         if tokens.at_number():
             raise tokens.error("this number is one too many for the statement before it")
@@ -197,7 +200,8 @@ class Statements:
             # In an MDP a further field would be an observation, which must not pass for the value.
             if tokens.accept(":") and name == "R" and not self.observations:
                 raise tokens.error(
-                    "this R statement has an observation field, but the preamble has no `observations:`"
+                    "this R statement has an observation field, "
+                    "but the preamble has no `observations:`"
                 )
             table.put(cell, tokens.number(probability=name != "R"), origin)
         else:
@@ -218,10 +222,13 @@ class Statements:
         if not fits.get(word, True):
             where = {"uniform": "T and O", "identity": "a whole T matrix", "reset": "a row of T"}
             raise tokens.error(f"`{word}` is only for {where[word]}")
+        span, axes = prefix + [ANY] * len(shape), range(len(prefix), len(table.shape))
         if tokens.accept("uniform"):
-            table.put(prefix + [ANY] * len(shape), 1 / shape[-1], origin)
+            table.put(span, 1 / shape[-1], origin)
         elif tokens.accept("identity"):
-            table.put_block(prefix, [np.arange(shape[0])] * 2, np.ones(shape[0]), origin)
+            table.put_block(
+                span, dict.fromkeys(axes, np.arange(shape[0])), np.ones(shape[0]), origin
+            )
         else:
             values = (
                 self.start
@@ -229,7 +236,8 @@ class Statements:
                 else tokens.numbers(math.prod(shape), name != "R", origin)
             )
             stated = np.flatnonzero(values)
-            table.put_block(prefix, list(np.unravel_index(stated, shape)), values[stated], origin)
+            inner = dict(zip(axes, np.unravel_index(stated, shape), strict=True))
+            table.put_block(span, inner, values[stated], origin)
         if len(table) > MAX_ENTRIES:
             raise tokens.error(
                 f"{name} has over {MAX_ENTRIES:,} entries, which is the limit", origin

@@ -15,6 +15,12 @@ _SECONDS = {
     "μs": 1e-6,
     "m": 60.0,
     "min": 60.0,
+    "h": 3600.0,
+}
+_BYTES = {
+    f"{prefix}{suffix}": float((1024 if suffix == "ib" else 1000) ** power)
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix in ("", "b", "ib")
 }
 _HERTZ = {"": 1.0, "hz": 1.0, "khz": 1e3}
 
@@ -27,11 +33,15 @@ def _parse(given: Any, units: dict[str, float], examples: str) -> float:
 
 
 def parse_seconds(given: Any) -> float:
-    """A bare number is seconds, but from 1 up it could as well mean milliseconds, and is refused."""
+    """A bare number is seconds. From 1 up it could as well be milliseconds, and is refused."""
     seconds = _parse(given, _SECONDS, "10ms, 500us or 0.01")
     if seconds >= 1 and str(given).strip()[-1] in "0123456789.":
         raise PomcpError(f"{given} needs a unit; write {given}ms or {given}s")
     return seconds
+
+
+def parse_bytes(given: Any) -> int:
+    return int(min(_parse(given, _BYTES, "500MB or 2GiB"), 1 << 62))
 
 
 def parse_hertz(given: Any) -> float:

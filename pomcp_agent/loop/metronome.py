@@ -6,7 +6,7 @@ _SPIN_NS = 200_000  # sleep wakes late, so the last of the wait is spent watchin
 
 
 class Metronome:
-    """Beats on a fixed grid. After an overrun it starts a new grid, and never hurries to catch up."""
+    """Beats on a fixed grid. After an overrun it starts a new one, and does not catch up."""
 
     def __init__(self, rate: float) -> None:
         self._period = int(1e9 / rate)

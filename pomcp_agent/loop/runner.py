@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from pomcp_agent.controller import Controller
 from pomcp_agent.decision import Decision
-from pomcp_agent.errors import PomcpError
+from pomcp_agent.errors import PomcpError, check_count
 from pomcp_agent.loop.metronome import Metronome
 from pomcp_agent.loop.results import Episode, Results
 from pomcp_agent.loop.simulator import Simulator
@@ -90,11 +90,6 @@ class _Loop:
         return Episode(discounted, total, steps, getattr(self.given, "success", None))
 
 
-def _check_count(name: str, count: Any) -> None:
-    if not (isinstance(count, numbers.Integral) and count > 0):
-        raise PomcpError(f"{name} must be a positive whole number, not {count!r}")
-
-
 def run(
     agent: Controller,
     robot: Robot | Simulator,
@@ -111,9 +106,9 @@ def run(
     With a `seed`, each episode reseeds the agent and a simulator, so that two planners meet the
     same starts. A robot's `stop()` is called however the run ends.
     """
-    _check_count("episodes", episodes)
+    check_count("episodes", episodes)
     if max_steps is not None:
-        _check_count("max_steps", max_steps)
+        check_count("max_steps", max_steps)
     elif isinstance(robot, Simulator):
         max_steps = robot.episode_steps
     if rate is not None and not (isinstance(rate, numbers.Real) and 1e-6 < rate < math.inf):

@@ -117,6 +117,11 @@ class Capture:
         described = repr([self._describe_node(node) for node in self._found.values()])
         self.digest = hashlib.sha256(described.encode()).hexdigest()
 
+    def data_digest(self) -> str:
+        """A hash of the numbers and arrays that the code reads at run time."""
+        held = [self._describe(tuple(owner.members.values()), False) for owner in self.owners]
+        return hashlib.sha256(repr(held).encode()).hexdigest()
+
     @property
     def owners(self) -> list[Owner]:
         return [node for node in self._found.values() if isinstance(node, Owner)]

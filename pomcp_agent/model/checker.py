@@ -68,7 +68,7 @@ class _Trial:
         return _distinct(states)[0]
 
     def pairs(self, states: Words) -> list[tuple[Words, int]]:
-        """Legal (state, action) pairs, taking the actions in turn so that rare ones get their share."""
+        """Legal (state, action) pairs, with an equal share for each action."""
         by_action: list[list[tuple[Words, int]]] = [
             [] for _ in range(self.connection.call.action_count)
         ]
@@ -156,7 +156,8 @@ class _Trial:
                 )
                 yield Problem(
                     "likelihood",
-                    f"{origin}{arrival}: step gives observation {self._show_observation(candidates[worst])} "
+                    f"{origin}{arrival}: step gives observation "
+                    f"{self._show_observation(candidates[worst])} "
                     f"with probability {observed[worst] / size:.3f} ({size:,} draws), "
                     f"but log_likelihood says {stated[worst]:.3f}",
                 )
@@ -183,7 +184,7 @@ def _problems(model: Model, seed: int, compile: bool) -> Iterator[Problem]:
 
 
 def check(model: Model, *, seed: int = 0, compile: bool = True) -> list[Problem]:
-    """The mistakes found in a model, up to a few of each kind. Each has a `kind` and a `message`."""
+    """The mistakes in a model, up to a few of each kind. Each has a `kind` and a `message`."""
     found: list[Problem] = []
     try:
         for problem in _problems(model, seed, compile):

@@ -107,7 +107,7 @@ class Declaration:
 
     @property
     def episode_steps(self) -> int:
-        """How long an episode runs unless told: until rewards are discounted to 1%, in 90 to 1000."""
+        """Unless stated: until rewards are discounted to 1%, but from 90 to 1000."""
         stated = [steps for steps in (self.horizon, self.max_steps) if steps]
         return min(stated) if stated else min(max(90, self.effective_horizon), 1000)
 

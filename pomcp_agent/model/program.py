@@ -21,7 +21,7 @@ from pomcp_agent.model.capture import Capture
 from pomcp_agent.model.diagnosis import blame, compile_error
 from pomcp_agent.model.translate import Translation
 from pomcp_agent.native import cache
-from pomcp_agent.native.jit import inline, model_code, primitive
+from pomcp_agent.native.jit import entry_of, inline, model_code, primitive
 from pomcp_agent.native.layout import Layout
 
 Forms = tuple[Layout, ...]
@@ -147,16 +147,15 @@ class Compiled:
                     dtypes = cache.load(self.key) or tuple(f.dtypes for f in infer(self, forms))
                     serve = server(self, _widen(forms, dtypes))
                     serve._cache = cache.CodeCache(lambda: self.key)
-                    serve.compile((frame_class._numba_type_,))
+                    entry = entry_of(serve, frame_class)
             except PomcpError:
                 raise
             except Exception as error:
                 raise compile_error(self._name, error, self.capture, self.method) from error
             if not serve.stats.cache_hits:
                 cache.save(self.key, dtypes)
-            _LOADED.setdefault(self.key, (dtypes, *serve.overloads.values()))
-        dtypes, result = _LOADED[self.key]
-        entry = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+            _LOADED.setdefault(self.key, (dtypes, entry, serve))
+        dtypes, entry, _ = _LOADED[self.key]
         return _widen(forms, dtypes), entry
 
 

@@ -1,6 +1,7 @@
 """A model made ready to run, and the connections through which it is called."""
 
 import functools
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from pomcp_agent.errors import ModelError, PomcpError
 from pomcp_agent.model import call as requests
 from pomcp_agent.model import forms
 from pomcp_agent.model.call import Call
+from pomcp_agent.model.capture import Capture
 from pomcp_agent.model.contract import METHODS, Model, declare, wants_steps_left
 from pomcp_agent.model.diagnosis import blame, explain_failure
 from pomcp_agent.model.program import Compiled, Program, take_raised
@@ -28,6 +30,7 @@ class Runtime:
         with blame(f"a property of {type(model).__name__}"):
             self.declaration = declaration = declare(model)
         compiler = Compiled(model, declaration.methods, (Model,)) if compile else None
+        self._compiler = compiler
         probed = forms.probe(model, declaration, 1 if compile else _UNCOMPILED_PROBE_STEPS)
         options = (
             declaration.methods,
@@ -47,6 +50,16 @@ class Runtime:
         self.state, self.observation = self.program.forms
         if not self.state.words:
             raise ModelError(f"{declaration.name}.initial returned an empty state")
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Changes with the model's code, parameters or declaration."""
+        capture = self._compiler.capture if self._compiler else self._capture()
+        described = (capture.digest, capture.data_digest(), self.declaration)
+        return hashlib.sha256(repr(described).encode()).hexdigest()
+
+    def _capture(self) -> Capture:
+        return Capture(self.model, self.declaration.methods, (Model,))
 
     def has(self, method: str) -> bool:
         return method in self.declaration.methods

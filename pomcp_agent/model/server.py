@@ -51,11 +51,10 @@ def build_server(
         return True
 
     @tools.function
-    def advance(call: Call, state: int, action: int) -> Any:
+    def advance(call: Call, state: int, copy: Any, action: int) -> Any:
+        """The caller borrows `copy`, since it lives on the stack of the function that does."""
         enter(call, STEP, state, action)
-        after, observation, reward, done = subject(call.subject).step(
-            borrow(state), action, call.rng
-        )
+        after, observation, reward, done = subject(call.subject).step(copy, action, call.rng)
         if not abs(reward) < math.inf:
             raise ValueError("the reward is NaN or infinite")
         return after, observation, float(reward), bool(done)
@@ -69,7 +68,9 @@ def build_server(
         if request == STEP:
             call.allowed = is_legal(call, state, action)
             if call.allowed:
-                after, observation, call.reward, call.done = advance(call, state, action)
+                after, observation, call.reward, call.done = advance(
+                    call, state, borrow(state), action
+                )
                 write_observation(call.observation, observation)
                 write(call.next_state, after)
                 observed = True
@@ -86,7 +87,7 @@ def build_server(
                     if refusals > 64 * call.action_count:
                         raise ValueError(_NO_LEGAL_ACTION)
                     action = int(draw(rng) * call.action_count)
-                after, _, reward, done = advance(call, state, action)
+                after, _, reward, done = advance(call, state, borrow(state), action)
                 write(state, after)
                 total += weight * reward
                 weight *= call.discount

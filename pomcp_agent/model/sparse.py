@@ -1,10 +1,11 @@
 """Sparse rows of probabilities that can be sampled in constant time."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from pomcp_agent.native.jit import kernel
+from pomcp_agent.native.jit import inline, kernel
 from pomcp_agent.native.rng import Rng
 from pomcp_agent.native.struct import Floats, Indices, Struct, Words
 
@@ -83,6 +84,12 @@ class Matrix(Struct):
     def row_of_entries(self) -> Words:
         return _row_of_entries(self.offsets)
 
+    def to_scipy(self, width: int) -> Any:
+        from scipy import sparse  # slow to import, and planning has no use for it
+
+        shape = (len(self.offsets) - 1, width)
+        return sparse.csr_array((self.probabilities, self.columns, self.offsets), shape)
+
 
 def _row_of_entries(offsets: Words) -> Words:
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
@@ -99,3 +106,11 @@ def find_probability(
         low += half if columns[low + half] <= column else 0
         count -= half
     return probabilities[low] if columns[low] == column else 0.0
+
+
+_find_probability = inline(find_probability)
+
+
+@inline
+def probability_of(matrix: Matrix, row: int, column: int) -> float:
+    return _find_probability(matrix.offsets, matrix.columns, matrix.probabilities, row, column)

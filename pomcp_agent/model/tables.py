@@ -68,15 +68,16 @@ class TableModel(Model):
     """
 
     bounds_check = False  # every index comes from tables that were validated here
+    visible_part: Words | None = None  # by state: the joint value of POMDPX's observed variables
 
     def __init__(
         self,
         *,
         states: NameList,
         actions: NameList,
-        observations: NameList,
         discount: float,
-        sensor: Any,
+        observations: NameList | None = None,
+        sensor: Any = None,
         transitions: Any = None,
         rewards: ArrayLike | Callable[..., ArrayLike] | None = None,
         outcomes: Any = None,
@@ -91,9 +92,17 @@ class TableModel(Model):
         self.state_names = Names.declared("state", states)
         self.states, self.state_count = self.state_names.names, len(self.state_names)
         self.actions = Names.declared("action", actions).names
+        if (observations is None) != (sensor is None):
+            raise ModelError(
+                "give both `observations` and `sensor`, or neither for a visible state"
+            )
+        if observations is None:
+            observations, rows = self.states, np.arange(len(self.actions) * self.state_count)
+            sensor = Entries(rows, rows % self.state_count, np.ones(len(rows)))
+            first_sensor = Entries(*(part[: self.state_count] for part in sensor))
         self.observations = Names.declared("observation", observations).names
         self.discount, self.horizon, self.max_steps = discount, horizon, max_steps
-        self._declaration = declare(self)
+        self.declaration = declare(self)
         self.is_goal = self._marked(goals)
         self.is_terminal = self._marked(terminal) | self.is_goal
         self.allowed = self._allowed(legal)
@@ -159,7 +168,7 @@ class TableModel(Model):
             action, state = divmod(row, self.state_count)
             subject = {
                 "start": "the start probabilities",
-                "first_sensor": f"the first observation's probabilities in state {self.states[state]!r}",
+                "first_sensor": f"the first sensor's probabilities in state {self.states[state]!r}",
                 "sensor": f"the observation probabilities for action {self.actions[action]!r} "
                 f"on reaching state {self.states[state]!r}",
             }.get(table) or (
@@ -175,7 +184,7 @@ class TableModel(Model):
         return Rows.build(len(needed), rows, columns[order], values[order] / totals[rows]), order
 
     def _read_outcomes(self, outcomes: Any) -> tuple[Entries, Floats]:
-        state_index, action_index = self.state_names.index, self._declaration.actions.index
+        state_index, action_index = self.state_names.index, self.declaration.actions.index
         listed = []
         for number, outcome in enumerate(outcomes):
             try:

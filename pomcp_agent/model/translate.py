@@ -7,6 +7,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.extending import overload
 
 from pomcp_agent.model.capture import (
     Capture,
@@ -23,6 +24,12 @@ from pomcp_agent.native.layout import Group, Layout, layout_of
 from pomcp_agent.native.struct import ArrayLink, StructLink, StructType, place
 
 _SERIAL = itertools.count()
+
+
+@overload(float, strict=False)
+def _float_of_a_truth_value(value: Any) -> Any:
+    """Models write `float(hit)` for a reward, which numba alone refuses."""
+    return (lambda value: 1.0 if value else 0.0) if isinstance(value, numba.types.Boolean) else None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ an edit to a helper or constant elsewhere.
 import contextlib
 import functools
 import hashlib
+import itertools
 import os
 import pickle
 import sys
@@ -25,7 +26,7 @@ from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 FORMAT_VERSION = 1
-MAX_ENTRIES = 1000
+MAX_ENTRIES, MAX_BYTES = 1000, 2 << 30
 _CHECKSUM_BYTES = 32
 _PACKAGE = Path(__file__).parents[1]
 # The packages whose compiled code each package can call.
@@ -34,7 +35,8 @@ _LAYERS = {
     "model": ("native",),
     "belief": ("native", "model"),
     "search": ("native", "model", "belief"),
-    "offline": ("native", "model"),
+    "offline": ("native", "model", "belief"),
+    "guides": ("native", "model", "belief", "search", "offline"),
 }
 
 
@@ -78,8 +80,10 @@ def save(key: str, value: object) -> None:
             draft = Path(folder, "draft")
             draft.write_bytes(hashlib.sha256(payload).digest() + payload)
             draft.replace(path)
-        for old in sorted(path.parent.glob("*.pomcp-code"), key=os.path.getmtime)[:-MAX_ENTRIES]:
-            old.unlink()
+        newest = sorted(path.parent.glob("*.pomcp-code"), key=os.path.getmtime, reverse=True)
+        for count, size in enumerate(itertools.accumulate(map(os.path.getsize, newest))):
+            if count >= MAX_ENTRIES or size > MAX_BYTES:
+                newest[count].unlink()
 
 
 class CodeCache(NullCache):

@@ -54,3 +54,10 @@ def primitive(result: Any, emit: Callable[..., Any]) -> Callable[[Function], Fun
         return function
 
     return register
+
+
+def entry_of(function: Any, frame_class: Any) -> int:
+    """The address at which other kernels can call a kernel that takes one struct."""
+    function.compile(signature := (frame_class._numba_type_,))
+    result = function.overloads[signature]
+    return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))

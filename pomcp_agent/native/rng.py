@@ -14,7 +14,7 @@ from pomcp_agent.native.jit import model_code, primitive
 from pomcp_agent.native.layout import I64, pointer
 from pomcp_agent.native.struct import Struct
 
-# SplitMix64 (Steele, Lea and Flood, 2014): one word of state, so a call is replayed from one number.
+# SplitMix64 (Steele, Lea and Flood, 2014): one word of state, from which a call can be replayed.
 _INCREMENT = 0x9E3779B97F4A7C15
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
 _MASK = (1 << 64) - 1

@@ -16,7 +16,7 @@ import numba
 import numpy as np
 from numba.core import errors, imputils, types
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
-from numba.extending import NativeValue, models, register_model, unbox
+from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 from numpy.typing import NDArray
 
 from pomcp_agent.native.layout import I64, WORD, Layout, Scalar, make_array, pointer
@@ -221,6 +221,12 @@ class Struct:
 
     def __reduce__(self) -> Any:
         raise TypeError("agents and simulators hold raw addresses and cannot be copied or pickled")
+
+
+def struct_at(struct: type[Struct]) -> Any:
+    """A function with which compiled code takes an address for a struct of this class."""
+    kind = struct._numba_type_
+    return intrinsic(lambda typing, address: (kind(address), lambda c, b, s, args: args[0]))
 
 
 def allocate(length: int, dtype: Any) -> NDArray[Any]:

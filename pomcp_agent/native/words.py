@@ -4,9 +4,10 @@ import ctypes
 from typing import Any
 
 from numba.core import cgutils, types
+from numba.extending import intrinsic
 
 from pomcp_agent.native.jit import inline, primitive
-from pomcp_agent.native.layout import I64, WORD, pointer
+from pomcp_agent.native.layout import I64, WORD, make_array, pointer
 from pomcp_agent.native.rng import scramble
 from pomcp_agent.native.struct import Words
 
@@ -29,6 +30,19 @@ def _emit_word(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 @primitive(types.int64, _emit_word)
 def word_at(address: int, index: int) -> int:
     return ctypes.c_int64.from_address(address + WORD * index).value
+
+
+def _viewer(element: Any) -> Any:
+    """Raw memory as an array that is as long as the caller knows it to be."""
+    kind = types.Array(element, 1, "C")
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return make_array(context, builder, kind, args[0], [I64(1 << 40)])
+
+    return intrinsic(lambda typing, address: (kind(address), emit))
+
+
+words_at, floats_at = _viewer(types.int64), _viewer(types.float64)
 
 
 def _emit_copy(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -5,6 +5,8 @@ for each state of one block and not of the whole model. The split is found from 
 model need not say what is observed exactly.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from pomcp_agent.native.jit import inline, kernel
@@ -20,6 +22,26 @@ class Blocks(Struct):
     place_of: Indices  # (states): the index within the block
     members: Indices  # block after block
     first_member: Words  # (blocks + 1)
+
+    @classmethod
+    def of(cls, parts: Sequence[Indices | Words]) -> "Blocks":
+        """From the states of each block but the whole."""
+        order, sizes = np.concatenate(parts), [len(part) for part in parts]
+        block_of = np.repeat(np.arange(len(parts)), sizes)[position := np.argsort(order)]
+        if len(parts) > 1:
+            order, sizes = np.append(order, np.arange(len(order))), [*sizes, len(order)]
+        first_member = np.cumsum([0, *sizes])
+        return cls(
+            whole=len(sizes) - 1,
+            block_of=block_of.astype(np.int32),
+            place_of=(position - first_member[block_of]).astype(np.int32),
+            members=order.astype(np.int32),
+            first_member=first_member,
+        )
+
+    def split(self) -> list[Indices]:
+        """The states of each block."""
+        return np.split(self.members, self.first_member[1:-1])
 
 
 @inline
@@ -97,18 +119,7 @@ def _close(space: Workspace, leaders: Words) -> Blocks:
     while True:
         order = np.argsort(leaders, kind="stable")
         if not _join_successors(space, leaders, order, leaders[order]):
-            break
-    _, block_of, sizes = np.unique(leaders, return_inverse=True, return_counts=True)
-    if len(sizes) > 1:
-        order, sizes = np.append(order, np.arange(space.size)), np.append(sizes, space.size)
-    first_member = np.concatenate(([0], np.cumsum(sizes)))
-    return Blocks(
-        whole=len(sizes) - 1,
-        block_of=block_of.astype(np.int32),
-        place_of=(np.argsort(order[: space.size]) - first_member[block_of]).astype(np.int32),
-        members=order.astype(np.int32),
-        first_member=first_member,
-    )
+            return Blocks.of(np.split(order, np.flatnonzero(np.diff(leaders[order])) + 1))
 
 
 def find_blocks(space: Workspace) -> Blocks:

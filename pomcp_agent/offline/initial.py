@@ -19,7 +19,7 @@ class Initial:
 
     def __init__(self, problem: Problem, work: int, deadline: int) -> None:
         self._problem, self._work, self._deadline = problem, work, deadline
-        self._tolerance = _TOLERANCE * problem.unit * max(1 - problem.discount, 1e-4)
+        self.tolerance = _TOLERANCE * problem.unit * max(1 - problem.discount, 1e-4)
 
     def _iterate(self, rewards: Floats, first_action: int, start: Floats, share: float) -> Floats:
         problem, dynamics = self._problem, self._problem.dynamics
@@ -27,13 +27,13 @@ class Initial:
         tables = (offsets, dynamics.columns, dynamics.probabilities, rewards)
         cost = 2 * (int(offsets[-1] - offsets[0]) + rewards.size)
         sweeps, values = max(1, int(share * self._work) // cost), start.copy()
-        iterate(*tables, problem.discount, values, sweeps, self._tolerance, self._deadline)
+        iterate(*tables, problem.discount, values, sweeps, self.tolerance, self._deadline)
         return values
 
-    def visible(self) -> Floats:
+    def visible(self, start: Floats | None = None) -> Floats:
         """(actions, states): the action values if the state were visible."""
         problem = self._problem
-        start = np.full(problem.states, problem.value_range[1])
+        start = np.full(problem.states, problem.value_range[1]) if start is None else start
         values = self._iterate(problem.penalised_rewards, 0, start, 1.0)
         return problem.action_values(values)
 
@@ -55,7 +55,7 @@ class Initial:
     def informed(self, space: Workspace) -> Floats:
         """(actions, states): the action values if each state became visible one step late."""
         values = np.ascontiguousarray(self.visible().T)
-        tolerance = 1e3 * self._tolerance
+        tolerance = 1e3 * self.tolerance
         _inform(space, values, np.zeros(space.actions), tolerance, self._work, self._deadline)
         return np.ascontiguousarray(values.T)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +40,7 @@ class Problem:
     dynamics: Matrix
     sensing: Matrix
     roots: Matrix
+    first_observations: Words | None  # (roots)
     rewards: Floats  # (actions, states)
     allowed: NDArray[np.bool_]  # (actions, states)
     observations: int
@@ -53,12 +55,14 @@ class Problem:
         usable = model.allowed.T & ~model.is_terminal
         rows = dynamics.row_of_entries()
         kept = usable.ravel()[rows] & ~model.is_terminal[dynamics.columns]
+        roots, first_observations = _roots(model)
         return cls(
             dynamics=_matrix(
                 usable.size, rows[kept], dynamics.columns[kept], dynamics.probabilities[kept]
             ),
             sensing=Matrix.of(model.sensing),
-            roots=_roots(model),
+            roots=roots,
+            first_observations=first_observations,
             rewards=np.ascontiguousarray(model.expected_rewards * usable),
             allowed=np.ascontiguousarray(model.allowed.T),
             observations=len(model.observations),
@@ -89,17 +93,31 @@ class Problem:
     def penalised_rewards(self) -> Floats:
         return np.where(self.allowed, self.rewards, -_ILLEGAL * self.unit)
 
-    def unrolled(self) -> "Problem":
-        """The steps left become part of the state: `state + states * (steps_left - 1)`."""
-        if self.horizon is None:
-            return self
-        size, layers = self.states, self.horizon
+    def _rows_of(self, action: int) -> slice:
+        return slice(action * self.states, (action + 1) * self.states)
+
+    def dynamics_of(self, action: int) -> Any:
+        """One action's matrix, for SciPy."""
+        return self.dynamics.to_scipy(self.states)[self._rows_of(action)]
+
+    def sensing_of(self, action: int) -> Any:
+        return self.sensing.to_scipy(self.observations)[self._rows_of(action)]
+
+    def check_unrolled_size(self) -> None:
+        size, layers = self.states, self.horizon or 1
         entries = layers * max(len(self.dynamics.columns), len(self.sensing.columns))
         if size * layers > MAX_STATES or entries > MAX_ENTRIES:
             raise too_large(
                 f"{size:,} states over a horizon of {layers:,} make {size * layers:,} states and "
                 f"{entries:,} entries, and the limits are {MAX_STATES:,} and {MAX_ENTRIES:,}"
             )
+
+    def unrolled(self) -> "Problem":
+        """The steps left become part of the state: `state + states * (steps_left - 1)`."""
+        if self.horizon is None:
+            return self
+        self.check_unrolled_size()
+        size, layers = self.states, self.horizon
 
         def repeated(matrix: Matrix, first_layer: int, column_step: int) -> Matrix:
             action, state = np.divmod(matrix.row_of_entries(), size)
@@ -138,14 +156,14 @@ class Problem:
         return float(np.add.reduceat(weighted, roots.offsets[:-1], axis=1).max(axis=0).sum())
 
 
-def _roots(model: TableModel) -> Matrix:
+def _roots(model: TableModel) -> tuple[Matrix, Words | None]:
     start = model.start
     if model.initial_observation is None:
-        return Matrix.of(start)
+        return Matrix.of(start), None
     first = model.first_sensing
     states = first.row_of_entries()
     chances = np.bincount(start.columns, start.probabilities, model.state_count)[states]
     order = np.argsort(first.columns, kind="stable")
     order = order[chances[order] > 0]
     seen, rows = np.unique(first.columns[order], return_inverse=True)
-    return _matrix(len(seen), rows, states[order], (chances * first.probabilities)[order])
+    return _matrix(len(seen), rows, states[order], (chances * first.probabilities)[order]), seen

@@ -19,9 +19,13 @@ from pomcp_agent.offline import upper as above
 from pomcp_agent.offline import workspace
 from pomcp_agent.offline.lower import Lower
 from pomcp_agent.offline.upper import NO_NODE, Upper
+from pomcp_agent.offline.vectors import best_at
 from pomcp_agent.offline.workspace import Workspace, dot
 
 MAX_DEPTH = 5000
+_RANDOM_ACTIONS = 0.05
+_SAMPLED_GAP = 0.1  # a sampled trial stops where the gap is this share of the one at the start
+_FINENESS = 1e-3  # weights and gains are neglected below this share of the gap
 LEVEL = np.dtype(
     [
         ("start", "i8"),
@@ -61,21 +65,24 @@ class Trials(Struct):
     began: int
     rise: float
     fall: float
-    k1: float
-    k2: float
-    k3: float
-    k4: float
-    k5: float
+
+    def __init__(self, lower: Lower, upper: Upper, precision: float) -> None:
+        super().__init__(
+            space=lower.space,
+            lower=lower,
+            upper=upper,
+            rng=Rng(state=1),
+            precision=precision,
+            root_bounds=np.tile([-math.inf, math.inf], len(lower.space.roots.offsets) - 1),
+            path=np.zeros(MAX_DEPTH, LEVEL),
+            ceilings=np.zeros(lower.space.actions),
+            depth=-1,
+        )
 
 
 @inline
 def _fill_ceilings(trials: Trials, start: int, end: int) -> float:
-    highest = -math.inf
-    for action in range(trials.space.actions):
-        trials.ceilings[action] = dot(trials.space, start, end, trials.upper.informed, action)
-        highest = max(highest, trials.ceilings[action])
-    trials.space.work += (end - start) * trials.space.actions
-    return highest
+    return workspace.dot_each(trials.space, start, end, trials.upper.informed, trials.ceilings)
 
 
 @inline
@@ -107,8 +114,8 @@ def _descend_by_bounds(trials: Trials) -> None:
         future = 0.0
         for number in range(space.child_count):
             child = space.children[number]
-            least, _, _ = below.best_at(
-                trials.lower, child.start, child.end, trials.lower.threshold
+            least, _, _ = best_at(
+                trials.lower.vectors, child.start, child.end, trials.lower.threshold
             )
             future += upper.child_values[number]
             excess = upper.child_values[number] - least - child.mass * trials.target
@@ -134,20 +141,6 @@ def _draw_state(trials: Trials, start: int, end: int) -> int:
 
 
 @inline
-def draw_child(space: Workspace, rng: Rng) -> int:
-    """By chance, given that the episode goes on; -1 if it cannot."""
-    total = 0.0
-    for number in range(space.child_count):
-        total += space.children[number].mass
-    remaining = draw(rng) * total
-    for number in range(space.child_count):
-        remaining -= space.children[number].mass
-        if remaining < 0:
-            return number
-    return -1
-
-
-@inline
 def _draw_column(matrix: Any, row: int, rng: Rng) -> int:
     remaining = draw(rng)
     for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
@@ -161,8 +154,8 @@ def _draw_column(matrix: Any, row: int, rng: Rng) -> int:
 def _descend_by_sample(trials: Trials) -> None:
     """Act on the policy so far, or on the sampled state, or at random."""
     space, level, rng = trials.space, trials.path[trials.depth], trials.rng
-    least, slot, _ = below.best_at(trials.lower, level.start, level.end, trials.lower.threshold)
-    chosen, action = -1, np.int64(trials.lower.actions[slot])
+    least, slot, _ = best_at(trials.lower.vectors, level.start, level.end, trials.lower.threshold)
+    chosen, action = -1, np.int64(trials.lower.vectors.actions[slot])
     if _fill_ceilings(trials, level.start, level.end) - least > trials.target:
         trials.target /= max(space.discount, 1e-9)
         if action < 0 or draw(rng) < trials.insight:
@@ -174,7 +167,7 @@ def _descend_by_sample(trials: Trials) -> None:
                     > informed[action * space.size + trials.state]
                 ):
                     action = other
-        if draw(rng) < trials.k2:
+        if draw(rng) < _RANDOM_ACTIONS:
             action = int(draw(rng) * space.actions)
         workspace.expand(space, level.start, level.end, action)
         trials.state = _draw_column(space.dynamics, action * space.size + trials.state, rng)
@@ -210,8 +203,8 @@ def _measure_root(trials: Trials, root: int) -> None:
     space, bounds = trials.space, trials.root_bounds
     workspace.load_root(space, root)
     child = space.children[0]
-    least, slot, _ = below.best_at(trials.lower, child.start, child.end, 0.0)
-    trials.lower.store.uses[slot] += 1
+    least, slot, _ = best_at(trials.lower.vectors, child.start, child.end, 0.0)
+    trials.lower.vectors.store.uses[slot] += 1
     most = above.value_at(trials.upper, child.start, child.end, child.mass)
     bounds[2 * root] = max(bounds[2 * root], least)
     bounds[2 * root + 1] = min(bounds[2 * root + 1], most)
@@ -243,16 +236,16 @@ def _begin_trial(trials: Trials) -> None:
             break
         trials.root += 1
     trials.began, trials.bounding = space.work, trials.bounding_work <= trials.sampling_work
-    trials.lower.threshold = trials.k4 * min(gap / trials.lower.unit, 1.0)
-    trials.lower.tolerance = trials.k5 * gap * max(1 - space.discount, 1e-3)
+    trials.lower.threshold = _FINENESS * min(gap / trials.lower.vectors.unit, 1.0)
+    trials.lower.tolerance = _FINENESS * gap * max(1 - space.discount, 1e-3)
     workspace.load_root(space, trials.root)
     _enter(trials, 0)
     if trials.bounding:
         trials.target = max(0.5 * gap, 0.95 * trials.precision)
     else:
-        trials.target = trials.k3 * gap
+        trials.target = _SAMPLED_GAP * gap
         trials.state = _draw_state(trials, trials.path[0].start, trials.path[0].end)
-        trials.insight = draw(trials.rng) ** trials.k1
+        trials.insight = draw(trials.rng) ** 2
 
 
 @inline
@@ -276,7 +269,7 @@ def _end_trial(trials: Trials) -> None:
 def run_trials(trials: Trials, work: int, deadline: int) -> None:
     """Until the gap is closed, the memory is full, `space.work` reaches `work`, or the deadline."""
     while trials.space.work < work and now() < deadline:
-        if trials.lower.store.full or trials.upper.store.full:
+        if trials.lower.vectors.store.full or trials.upper.store.full:
             return
         if trials.depth < 0:
             if trials.highest - trials.lowest <= trials.precision:

@@ -4,18 +4,19 @@ A belief is a stretch (start, end) of the workspace's `states` and `weights`. Th
 latest expansion fill the front; beliefs that must last are stacked behind them.
 """
 
+import math
 from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pomcp_agent.model.sparse import Matrix
+from pomcp_agent.model.sparse import Matrix, probability_of
 from pomcp_agent.native.jit import inline, kernel
 from pomcp_agent.native.struct import Floats, Indices, Struct, Words
 from pomcp_agent.offline.problem import Problem
 
 CHILD = np.dtype([("start", "i8"), ("end", "i8"), ("observation", "i8"), ("mass", "f8")])
-STACK_ENTRIES = 8_000_000
+_BYTES_PER_ENTRY = 12
 _NEGLIGIBLE = 1e-200  # smaller weights would turn into slow subnormal numbers
 
 
@@ -38,8 +39,10 @@ class Workspace(Struct):
     cursors: Words  # (observations), zero between calls
     work: int  # rough nanoseconds spent, counted alike on every machine
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, budget: int) -> None:
+        """`budget` is the bytes for the stack, which holds two full beliefs in any case."""
         size = problem.states
+        stack = max(2 * size, budget // _BYTES_PER_ENTRY)
         bottom = max(size, int(np.diff(problem.sensing.offsets[::size]).max()))
         super().__init__(
             size=size,
@@ -49,8 +52,8 @@ class Workspace(Struct):
             sensing=problem.sensing,
             roots=problem.roots,
             rewards=problem.penalised_rewards.ravel(),
-            states=np.zeros(bottom + STACK_ENTRIES, np.int32),
-            weights=np.zeros(bottom + STACK_ENTRIES),
+            states=np.zeros(bottom + stack, np.int32),
+            weights=np.zeros(bottom + stack),
             bottom=bottom,
             children=np.zeros(problem.observations + 1, CHILD),
             predicted=np.zeros(size),
@@ -66,6 +69,17 @@ def dot(space: Workspace, start: int, end: int, table: Floats, row: int) -> floa
     for entry in range(np.uint64(start), np.uint64(end)):
         total += space.weights[entry] * table[np.uint64(offset + space.states[entry])]
     return total
+
+
+@inline
+def dot_each(space: Workspace, start: int, end: int, table: Floats, results: Floats) -> float:
+    """With every action's row. Returns the largest."""
+    highest = -math.inf
+    for action in range(space.actions):
+        results[action] = dot(space, start, end, table, action)
+        highest = max(highest, results[action])
+    space.work += (end - start) * space.actions
+    return highest
 
 
 @inline
@@ -118,6 +132,22 @@ def expand(space: Workspace, start: int, end: int, action: int) -> None:
         child.mass, cursors[child.observation] = mass, 0
     space.child_count = count
     space.work += 30 + 3 * position
+
+
+@inline
+def observe(space: Workspace, start: int, end: int, action: int, observation: int) -> int:
+    """Put one normalised successor at the front. Returns its end, or 0 if it is impossible."""
+    count, total = 0, 0.0
+    for index in range(_predict(space, start, end, action)):
+        state = space.touched[index]
+        weight, space.predicted[state] = space.predicted[state], 0.0
+        weight *= probability_of(space.sensing, action * space.size + state, observation)
+        space.states[count], space.weights[count] = state, weight
+        count += weight > _NEGLIGIBLE
+        total += weight
+    for index in range(count):
+        space.weights[index] /= total
+    return count
 
 
 @inline

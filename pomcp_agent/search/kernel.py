@@ -167,10 +167,7 @@ def _simulate(search: Search) -> None:
 
     turn = search.draws[action]
     search.draws[action] += 1
-    if search.textbook:
-        quantile = draw(call.rng)
-    else:
-        quantile = _fraction(search.quantile + turn * _GOLDEN)
+    quantile = draw(call.rng) if search.textbook else _fraction(search.quantile + turn * _GOLDEN)
     origin = state_at(search.support, locate(search.support, quantile))
     start_value = state_value = _start_value(search, origin)
 

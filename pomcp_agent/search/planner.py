@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from pomcp_agent.belief.base import Belief
-from pomcp_agent.errors import PomcpError, unknown_name
 from pomcp_agent.model.call import NO_ACTION, RANDOM_POLICY
 from pomcp_agent.model.program import take_raised
 from pomcp_agent.model.runtime import Connection, Runtime
@@ -57,8 +56,6 @@ class Planner:
         simulations: int | None,
     ) -> None:
         """The belief must hold the prior."""
-        if preset not in PRESETS:
-            raise PomcpError(unknown_name("preset", preset, PRESETS))
         declaration, textbook = runtime.declaration, preset == "textbook"
         self._belief, self._horizon = belief, declaration.horizon or NEVER
         self._connection = Connection(runtime, 0)

@@ -1,0 +1,33 @@
+"""Writes a file whole or not at all."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from pomcp_agent.errors import PomcpError
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """For callers that would otherwise find out only after long work."""
+    target = Path(path).expanduser()
+    if target.is_dir():
+        raise PomcpError(f"{target}: this is a folder; give a file name")
+    if not os.access(target.parent, os.W_OK):
+        raise PomcpError(f"{target}: the folder {target.parent} is missing or cannot be written")
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A draft to write, which takes the file's place only once the block has finished."""
+    check_writable(path)
+    target = Path(path).expanduser().resolve()
+    try:
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=target.parent) as folder:
+            yield (draft := Path(folder, target.name))
+            with draft.open("rb+") as written:
+                os.fsync(written.fileno())
+            draft.replace(target)
+    except OSError as error:
+        raise PomcpError(f"{path}: cannot be written: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""The library's own guides, and the choice among them."""
