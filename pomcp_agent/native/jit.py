@@ -9,6 +9,7 @@ from numba.core import types
 from numba.extending import lower_builtin, type_callable
 
 from pomcp_agent.native.cache import CodeCache, source_digest
+from pomcp_agent.native.fragment import FragmentCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,9 +27,8 @@ def kernel(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """Compile a function that only kernels call."""
-    return cast(
-        Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_KERNEL)(function)
-    )
+    options = {"forceinline": True, "no_cpython_wrapper": True, "pipeline_class": FragmentCompiler}
+    return cast(Function, numba.njit(**options, **_KERNEL)(function))
 
 
 def model_code(function: Function, bounds_check: bool = True) -> Function:
