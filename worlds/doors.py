@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 import pomcp_agent as pa
 
@@ -17,6 +18,7 @@ LOOKS = ("floor", "wall", "open", "closed")
 SEES_FLOOR, SEES_WALL, SEES_OPEN, SEES_CLOSED = range(4)
 SIDE_TURNS = (0, 3, 1, 2)  # quarter turns clockwise to the front, left, right and back
 MAX_CELLS, MAX_DOORS = 250_000, 10_000
+MAX_SKETCH_POSES = 4000
 
 
 class State(NamedTuple):
@@ -109,6 +111,11 @@ class Doors(pa.Model):
     def door_at(self) -> NDArray[np.int64]:
         """Each cell's door number, or -1."""
         return np.where(self.kinds == DOOR, np.cumsum(self.kinds == DOOR) - 1, -1)
+
+    @cached_property
+    def place_of(self) -> NDArray[np.int64]:
+        """Each cell's number among those that are not walls."""
+        return np.cumsum(self.kinds != WALL) - 1
 
     @cached_property
     def door_count(self) -> int:
@@ -244,7 +251,46 @@ class Doors(pa.Model):
         return State(rng.choice(self.floor_cells), rng.integers(4), state.open)
 
     def hypothesis(self, state: State) -> int:
-        return 4 * state.cell + state.heading
+        return 4 * self.place_of[state.cell] + state.heading
 
     def success(self, state: State) -> bool:
         return self.kinds[state.cell] == GOAL
+
+    def sketch(self) -> pa.TableModel | None:
+        """The same building with poses for states. A door is only slow to pass."""
+        cell = np.repeat(np.flatnonzero(self.kinds != WALL), 4)
+        if len(cell) > MAX_SKETCH_POSES:
+            return None
+        pose, kind = np.arange(len(cell)), self.kinds[cell]
+        heading, moving, turning = pose % 4, 1 - self.move_failure, 1 - self.turn_failure
+        front = cell + self.ahead[heading]
+        passing = moving * self.door_change / (self.door_change + 0.5 * moving or 1.0)
+        moves = [
+            (
+                4 * self.place_of[front].clip(0) + heading,
+                np.choose(self.kinds[front], (0.0, moving, passing, moving, moving)),
+            ),
+            (pose - heading + (heading + 3) % 4, np.full(len(pose), turning)),
+            (pose - heading + (heading + 1) % 4, np.full(len(pose), turning)),
+            (pose, np.ones(len(pose))),
+        ]
+        looks = np.array([[0, 1, 0, 0], [1, 0, 0, 0], [0, 0, 0.5, 0.5], *[[1, 0, 0, 0]] * 2])
+        looks = looks * (1 - 4 * self.sensor_error / 3) + self.sensor_error / 3
+        sides = [looks[self.kinds[cell + self.ahead[(heading + turn) % 4]]] for turn in SIDE_TURNS]
+        sensor = np.einsum("pa,pb,pc,pd->pabcd", *sides).reshape(len(pose), -1)
+        pay = np.choose(kind, (*[-self.step_cost] * 3, self.goal_reward, -self.stairwell_cost))
+        return pa.TableModel(
+            states=len(pose),
+            actions=self.actions,
+            observations=self.observations,
+            start=(kind == FLOOR) / np.count_nonzero(kind == FLOOR),
+            transitions=[
+                sparse.coo_array((np.r_[chance, 1 - chance], (np.r_[pose, pose], np.r_[to, pose])))
+                for to, chance in moves
+            ],
+            sensor=[sensor] * len(moves),
+            first_sensor=sensor,
+            rewards=lambda action, state, after: pay[after],
+            terminal=np.flatnonzero(kind >= GOAL).tolist(),
+            discount=self.discount,
+        )

@@ -115,7 +115,7 @@ class Statements:
             count = float(tokens.peek())
             if not 1 <= count <= LIMITS[keyword]:
                 raise tokens.error(
-                    f"{tokens.peek()[:40]} {keyword} is not from 1 to {LIMITS[keyword]:,}"
+                    f"{tokens.peek()[:40]} {keyword}: the limit is from 1 to {LIMITS[keyword]:,}"
                 )
             tokens.at += 1
             return Space(kind, int(count))

@@ -82,7 +82,8 @@ class Factor:
 
     @staticmethod
     def _look_up(element: Element, known: Mapping[str, Variable]) -> list[Variable]:
-        names = [name for name in element.words() if name != "null"]
+        whole = " ".join(element.words())  # the format's own example has a space in a name
+        names = [whole] if whole in known else [n for n in element.words() if n != "null"]
         for name in names:
             if name not in known:
                 raise element.error(unknown_name(f"<{element.tag}> for this table", name, known))

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from pomcp_agent.guides.belief import BeliefGuide
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.model.tables import TableModel
-from pomcp_agent.native.struct import Floats, Words
+from pomcp_agent.native.struct import Words
+from pomcp_agent.offline.alpha import AlphaPolicy
 from pomcp_agent.offline.machines import Machine
 from pomcp_agent.offline.problem import Problem
 from pomcp_agent.search.guide import Guide
@@ -28,19 +30,11 @@ class _MachineGuide(Guide):
         return 1.0 if action == self.actions[node] else 0.0
 
 
-@dataclass(frozen=True)
-class _ValuedMachineGuide(_MachineGuide):
-    values: Floats
-
-    def value(self, node: int, state: int) -> float:
-        return self.values[node, state]
-
-
 def machine_guide(machine: Machine, runtime: Runtime, valued: bool) -> Guide:
-    """On tables without a horizon, the controller's exact values serve as the leaf values."""
+    """On tables without a horizon, each node's exact values serve as an alpha-vector."""
     model = runtime.model
     if not (valued and isinstance(model, TableModel) and model.horizon is None):
         return _MachineGuide(*machine)
     problem = Problem.of(model, None)
     values = np.maximum(machine.values(problem), problem.value_range[0])
-    return _ValuedMachineGuide(machine.actions, machine.successors, values)
+    return BeliefGuide(AlphaPolicy(values, machine.actions), model)
