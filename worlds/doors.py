@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 import pomcp_agent as pa
 
@@ -284,13 +283,14 @@ class Doors(pa.Model):
             actions=self.actions,
             observations=self.observations,
             start=(kind == FLOOR) / np.count_nonzero(kind == FLOOR),
-            transitions=[
-                sparse.coo_array((np.r_[chance, 1 - chance], (np.r_[pose, pose], np.r_[to, pose])))
-                for to, chance in moves
+            outcomes=[
+                (state, action, after, pay[after], chance)
+                for action, (reached, chances) in enumerate(moves)
+                for state, (target, luck) in enumerate(zip(reached, chances, strict=True))
+                for after, chance in ((target, luck), (state, 1 - luck))
             ],
             sensor=[sensor] * len(moves),
             first_sensor=sensor,
-            rewards=lambda action, state, after: pay[after],
             terminal=np.flatnonzero(kind >= GOAL).tolist(),
             discount=self.discount,
         )

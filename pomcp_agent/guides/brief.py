@@ -8,6 +8,7 @@ import numpy as np
 
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.guides.belief import BeliefGuide
+from pomcp_agent.guides.sketch import sketch_of, with_sharp_sensor
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.model.tables import TableModel
 from pomcp_agent.native import cache
@@ -65,7 +66,16 @@ def solve_briefly(tables: TableModel, timed: bool) -> tuple[AlphaPolicy, float, 
     return saved[0], scale, saved[1]
 
 
+def _sketched_guide(sketch: TableModel, timed: bool) -> BeliefGuide | None:
+    policy, scale, trusted = solve_briefly(with_sharp_sensor(sketch), timed)
+    if len(policy.groups) > 1:  # the solver never met the beliefs that span its groups
+        policy = AlphaPolicy.of_groups(policy.groups[:-1], policy.floor, policy.layers)
+    return BeliefGuide(policy, sketch, scale=scale, by_hypothesis=True) if trusted else None
+
+
 def solved_guide(runtime: Runtime, timed: bool) -> BeliefGuide:
+    if guide := solved_guide_if_useful(runtime, timed):
+        return guide
     tables = tables_for(runtime)
     policy, scale, _ = solve_briefly(tables, timed)
     return BeliefGuide(policy, tables, scale=scale)
@@ -77,7 +87,8 @@ def solved_guide_if_useful(runtime: Runtime, timed: bool) -> BeliefGuide | None:
     seconds = _SAMPLING_SECONDS if timed else _PATIENT_SAMPLING_SECONDS
     tables = try_tabulating(runtime, _MAX_PAIRS, seconds)
     if isinstance(tables, str):
-        return None
+        sketch = sketch_of(runtime)
+        return _sketched_guide(sketch, timed) if sketch else None
     layers, entries = (
         tables.horizon or 1,
         len(tables.dynamics.columns) + len(tables.sensing.columns),
