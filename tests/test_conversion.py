@@ -56,7 +56,9 @@ def assert_same(first, second):
         assert getattr(first, member) == getattr(second, member)
     for member in ("allowed", "is_terminal", "is_goal", "usable_rewards"):
         np.testing.assert_allclose(getattr(first, member), getattr(second, member), atol=1e-12)
-    (start, moves, sensor, _), (other_start, other_moves, other_sensor, _) = map(tables, (first, second))
+    (start, moves, sensor, _), (other_start, other_moves, other_sensor, _) = map(
+        tables, (first, second)
+    )
     np.testing.assert_allclose(start, other_start)
     for action, usable in enumerate(np.isfinite(first.usable_rewards)):
         assert abs(moves[action][usable] - other_moves[action][usable]).sum() < 1e-9
@@ -110,7 +112,12 @@ def test_tiger_is_the_same_in_both_formats():
 def test_a_write_then_a_read_gives_the_same_model(tmp_path, seed, ends, restricted, by_reading):
     rng, options = np.random.default_rng(seed), {}
     if ends:
-        options |= {"goals": [1], "terminal": [2], "horizon": 7, "first_sensor": np.eye(4, 3)[[0, 1, 2, 0]]}
+        options |= {
+            "goals": [1],
+            "terminal": [2],
+            "horizon": 7,
+            "first_sensor": np.eye(4, 3)[[0, 1, 2, 0]],
+        }
     if restricted:
         options["legal"] = np.eye(4, 3)[[0, 1, 2, 0]] + (rng.random((4, 3)) < 0.5)
     if by_reading:
@@ -121,7 +128,14 @@ def test_a_write_then_a_read_gives_the_same_model(tmp_path, seed, ends, restrict
     assert_same(model, pa.load(tmp_path / "out.pomdp"))
 
 
-@for_each_file(lambda row: row["discount"] != "NA" and int(row["states"]) < 300 and "DD" not in row["file"] and "not valid" not in row["note"])
+@for_each_file(
+    lambda row: (
+        row["discount"] != "NA"
+        and int(row["states"]) < 300
+        and "DD" not in row["file"]
+        and "not valid" not in row["note"]
+    )
+)
 def test_public_files_survive_a_write(row, tmp_path):
     pa.save_pomdp(model := pa.load(model_file(row["file"])), tmp_path / "out.pomdp")
     assert_same(model, pa.load(tmp_path / "out.pomdp"))

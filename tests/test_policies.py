@@ -35,7 +35,8 @@ def test_exact_evaluation():
 
 def test_three_forms_of_the_optimal_policy_act_alike():
     first, *others = (
-        returns(pa.PolicyAgent(TIGER, policy)) for policy in (THRESHOLD, CONTROLLER, pa.solve(TIGER))
+        returns(pa.PolicyAgent(TIGER, policy))
+        for policy in (THRESHOLD, CONTROLLER, pa.solve(TIGER))
     )
     assert others == [first, first]
 

@@ -70,7 +70,9 @@ def test_tiger(method, lower, upper):
     assert [solution.policy.action([p, 1 - p]) for p in (0.01, 0.5, 0.99)] == [1, 0, 2]
 
 
-@given(st.integers(0, 10**6), st.integers(1, 4), st.sampled_from([0.9, 1.0]), st.sampled_from(METHODS))
+@given(
+    st.integers(0, 10**6), st.integers(1, 4), st.sampled_from([0.9, 1.0]), st.sampled_from(METHODS)
+)
 def test_finite_horizons_agree_with_expectimax(seed, horizon, discount, method):
     model, _ = random_model(seed, discount=discount, horizon=horizon)
     solution, truth = pa.solve(model, method, precision=1e-5), expectimax(model, horizon)

@@ -8,7 +8,7 @@ from pomcp_agent.model.call import NO_ACTION, Call
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.model.sparse import Matrix, probability_of
 from pomcp_agent.model.tables import TableModel
-from pomcp_agent.native.jit import kernel
+from pomcp_agent.native.jit import as_bool, as_int, kernel
 from pomcp_agent.native.struct import Flags, Floats, Indices, Struct, Words, allocate
 
 NO_OBSERVATION = -1
@@ -73,16 +73,16 @@ def _update(bayes: Bayes, action: int, observation: int) -> bool:
     belief, reserve = bayes.belief, bayes.reserve
     source = bayes.start if action == NO_ACTION else belief
     if action == NO_ACTION:
-        _propagate(bayes, source, reserve, action, np.int64(NO_OBSERVATION))
+        _propagate(bayes, source, reserve, action, as_int(NO_OBSERVATION))
     recovered = not _propagate(bayes, source, belief, action, observation)
     if recovered and not (
         _propagate(bayes, reserve, belief, action, observation)
         or _propagate(bayes, bayes.anywhere, belief, action, observation)
     ):
-        _propagate(bayes, source, belief, action, np.int64(NO_OBSERVATION))
+        _propagate(bayes, source, belief, action, as_int(NO_OBSERVATION))
     if action != NO_ACTION:
-        _propagate(bayes, reserve, reserve, action, np.int64(NO_OBSERVATION))
-    publish(belief, bayes.call, np.bool_(True))
+        _propagate(bayes, reserve, reserve, action, as_int(NO_OBSERVATION))
+    publish(belief, bayes.call, as_bool(True))
     return recovered
 
 

@@ -2,15 +2,13 @@
 
 import math
 
-import numpy as np
-
 from pomcp_agent.belief import pool as pools
 from pomcp_agent.belief.pool import Pool
 from pomcp_agent.belief.support import Support, locate, publish, restrict, state_at
 from pomcp_agent.model import call as model
 from pomcp_agent.model.call import NO_ACTION, Call
 from pomcp_agent.native.clock import Pacer, begin, now, spend
-from pomcp_agent.native.jit import inline, kernel
+from pomcp_agent.native.jit import as_bool, as_int, inline, kernel
 from pomcp_agent.native.rng import draw
 from pomcp_agent.native.struct import Floats, Indices, Struct, Words
 from pomcp_agent.native.words import address_of, copy_words, same_words
@@ -115,7 +113,7 @@ def _draw_origin(particles: Particles, source: int, turn: int) -> tuple[int, flo
             1 + turn % 4,
         )
     else:
-        parent = np.int64(particles.parents[turn])
+        parent = as_int(particles.parents[turn])
         if parent >= 0:
             return state_at(support, parent), particles.draw_log_weights[parent]
         origin, log_weight, moves = state_at(support, ~parent), particles.neighbour_log_weight, 1
@@ -189,7 +187,7 @@ def _adopt_pool(particles: Particles) -> None:
     support.count = count
     for action in range(len(pool.allowed)):
         support.allowed[action] = pool.allowed[action]
-    offset = heaviest + math.log(publish(support, particles.call, np.bool_(False)))
+    offset = heaviest + math.log(publish(support, particles.call, as_bool(False)))
     for index in range(count):
         log_weights[index] -= offset
 
@@ -235,7 +233,7 @@ def update(particles: Particles, action: int, observed: bool, draws: int, deadli
         if not found and action != NO_ACTION and (source != _NEARBY or particles.call.has_perturb):
             found = _gather(particles, source, action, observed, began + (4 + source) * eighth)
     if not found:
-        found = _gather(particles, first, action, np.bool_(False), deadline)
+        found = _gather(particles, first, action, as_bool(False), deadline)
     if found:
         _adopt_pool(particles)
     if action == NO_ACTION and 16 * particles.support.count > particles.attempts:

@@ -4,12 +4,20 @@ Merging makes a small state space nearly exact, and saves likelihood and legalit
 """
 
 import math
+from typing import Protocol
 
 import numpy as np
 
 from pomcp_agent.native.jit import inline
 from pomcp_agent.native.struct import Flags, Floats, Indices, Struct, Words, allocate
 from pomcp_agent.native.words import address_of, hash_words, same_words
+
+
+class HashedRows(Protocol):
+    count: int
+    words: int
+    states: Words
+    slots: Indices
 
 
 class Pool(Struct):
@@ -45,12 +53,12 @@ def clear(pool: Pool) -> None:
 
 
 @inline
-def candidate(pool: Pool) -> int:
+def candidate(pool: HashedRows) -> int:
     return address_of(pool.states, pool.count * pool.words)
 
 
 @inline
-def find_slot(pool: Pool) -> int:
+def find_slot(pool: HashedRows) -> int:
     """The slot that holds the candidate's twin, or the free one where it belongs."""
     state, slots, words = candidate(pool), pool.slots, pool.words
     slot = hash_words(state, words) & (len(slots) - 1)

@@ -4,7 +4,7 @@ import numpy as np
 
 from pomcp_agent.model import call as model
 from pomcp_agent.model.call import Call
-from pomcp_agent.native.jit import inline, kernel
+from pomcp_agent.native.jit import as_int, inline, kernel
 from pomcp_agent.native.struct import Flags, Floats, Indices, Struct, Words, allocate
 from pomcp_agent.native.words import address_of
 
@@ -41,7 +41,7 @@ def state_at(support: Support, index: int) -> int:
 @inline
 def locate(support: Support, quantile: float) -> int:
     """The index of the state at a quantile in [0, 1), in constant expected time."""
-    index = np.int64(support.cutpoints[int(quantile * support.count)])
+    index = as_int(support.cutpoints[int(quantile * support.count)])
     while support.cumulative[index] <= quantile:
         index += 1
     return index

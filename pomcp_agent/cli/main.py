@@ -107,7 +107,7 @@ def solve(
     """Solve a finite model offline, and bound its value. Ctrl-C keeps the best policy so far."""
     from pomcp_agent.cli.solve import solve_world
 
-    flags = {"method": method, "time": time, "horizon": horizon}
+    flags: dict[str, Any] = {"method": method, "time": time, "horizon": horizon}
     flags |= {"precision": precision, "memory": memory}
     raise typer.Exit(solve_world(world, param or [], flags, out, plot, json))
 

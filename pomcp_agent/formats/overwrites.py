@@ -47,7 +47,7 @@ class Overwrites:
 
     @cached_property
     def _patterns(self) -> list[tuple[NDArray[np.bool_], Words, Words]]:
-        """For each pattern of wildcards: the stated axes, sorted keys, and their last statements."""
+        """For each pattern of wildcards: the stated axes, sorted keys and their last statements."""
         stated = self._statements != ANY
         codes = stated @ (1 << np.arange(len(self.shape)))
         patterns = []

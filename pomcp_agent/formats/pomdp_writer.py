@@ -58,7 +58,8 @@ def _tables(model: TableModel, names: dict[str, Sequence[str]]) -> Iterator[str]
     usable, rows = np.isfinite(model.usable_rewards).ravel(), dynamics.row_of_entries()
     keys = rows * size + dynamics.columns
     entries, chances, rewards = _merged(keys, dynamics.probabilities, model.reward)
-    entries, chances, rewards = (x[usable[rows[entries]]] for x in (entries, chances, rewards))
+    kept = usable[rows[entries]]
+    entries, chances, rewards = entries[kept], chances[kept], rewards[kept]
     rows, after, idle = rows[entries], dynamics.columns[entries], np.flatnonzero(~usable)
     yield from _statements("T", [*place(rows), (states, after)], chances)
     yield from _statements("T", [*place(idle), (states, idle % size)], np.ones(len(idle)))

@@ -132,7 +132,7 @@ class _File:
         used = {parent.name for term in terms for parent in term.parents}
 
         def total(*indices: Words) -> Floats:
-            cases, count = {}, len(indices[0])
+            cases, count = Assignment(), len(indices[0])
             for variables, joint in zip((*known, self.seen), indices, strict=False):
                 cases |= _split(variables, joint) if used & _by_name(variables).keys() else {}
             return sum((term.value(cases, count) for term in terms), np.zeros(count))

@@ -11,7 +11,7 @@ from pomcp_agent.model.call import NO_ACTION, Call
 from pomcp_agent.model.runtime import Connection, Runtime
 from pomcp_agent.model.tables import TableModel
 from pomcp_agent.native.clock import NEVER
-from pomcp_agent.native.jit import entry_of, inline, kernel
+from pomcp_agent.native.jit import as_int, entry_of, inline, kernel
 from pomcp_agent.native.lanes import LANES
 from pomcp_agent.native.struct import Floats, Struct, struct_at
 from pomcp_agent.native.words import floats_at, word_at, words_at
@@ -101,7 +101,7 @@ def _advise(tracker: _Tracker, end: int, memory: int, steps_left: int) -> None:
         offset = (min(max(steps_left, 1), tracker.layers) - 1) * space.size
         for entry in range(end):
             space.states[entry] += offset
-    start = np.int64(0)
+    start = as_int(0)
     if vectors.store.chains[find_block(blocks, space, start, end)].count:
         value, slot, _ = best_at(vectors, start, end, tracker.threshold)
     else:

@@ -33,9 +33,9 @@ def _digest(problem: Problem) -> str:
     hashed = hashlib.sha256(repr((problem.discount, problem.horizon, problem.states)).encode())
     for matrix in (problem.dynamics, problem.sensing, problem.roots):
         for array in (matrix.offsets, matrix.columns, matrix.probabilities):
-            hashed.update(array)
-    hashed.update(problem.rewards)
-    hashed.update(problem.allowed)
+            hashed.update(array.data)
+    hashed.update(problem.rewards.data)
+    hashed.update(problem.allowed.data)
     return hashed.hexdigest()
 
 

@@ -190,7 +190,7 @@ class Capture:
             return rebuild_tuple(value, [self._visit(item, live) for item in value])
         if isinstance(value, np.ndarray) and is_data(value):
             return np.ascontiguousarray(value) if value.ndim else value[()]
-        plain = str | bytes | complex | enum.Enum | enum.EnumMeta | np.dtype | types.NoneType
+        plain = str | bytes | complex | enum.Enum | enum.EnumMeta | np.dtype | None
         if is_data(value) or isinstance(value, plain) or is_named_tuple_class(value):
             return value
         if _library_name(value):

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from pomcp_agent.model import call as model
 from pomcp_agent.model.call import Call
-from pomcp_agent.native.jit import kernel
+from pomcp_agent.native.jit import as_int, kernel
 from pomcp_agent.native.rng import draw
 from pomcp_agent.native.struct import Floats, Words
 from pomcp_agent.native.words import address_of
@@ -38,7 +38,7 @@ def wander(
                 action, keep = int(draw(call.rng) * call.action_count), True
             model.step(call, address_of(states, (row - 1) * words), action, state, observation)
             if call.done and present[model.SUCCESS]:
-                model.ask(call, np.int64(model.SUCCESS), state, action, spare, observation)
+                model.ask(call, as_int(model.SUCCESS), state, action, spare, observation)
             if call.done or steps > max_steps:
                 steps = 0
         if not steps:

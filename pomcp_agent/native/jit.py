@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import types
 from numba.extending import lower_builtin, type_callable
 
@@ -12,6 +13,10 @@ from pomcp_agent.native.cache import CodeCache, source_digest
 from pomcp_agent.native.fragment import FragmentCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# In compiled code, these widen a number or keep a constant from being compiled in as a literal.
+as_int = cast(Callable[[Any], int], np.int64)
+as_bool = cast(Callable[[Any], bool], np.bool_)
 
 # Without the runtime, allocation is a compile error and no reference is ever counted.
 _KERNEL: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}

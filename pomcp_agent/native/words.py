@@ -5,11 +5,11 @@ from typing import Any
 
 from numba.core import cgutils, types
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
 from pomcp_agent.native.jit import inline, primitive
 from pomcp_agent.native.layout import I64, WORD, make_array, pointer
 from pomcp_agent.native.rng import scramble
-from pomcp_agent.native.struct import Words
 
 
 def _emit_address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -19,7 +19,7 @@ def _emit_address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 
 @primitive(types.int64, _emit_address)
-def address_of(array: Words, index: int) -> int:
+def address_of(array: NDArray[Any], index: int) -> int:
     return array.ctypes.data + WORD * index
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pomcp_agent.native.jit import inline, kernel
+from pomcp_agent.native.jit import as_int, inline, kernel
 from pomcp_agent.native.struct import Indices, Struct, Words
 from pomcp_agent.offline.workspace import Workspace, expand, keep_child, load_root
 
@@ -86,9 +86,9 @@ def _join_successors(space: Workspace, leaders: Words, order: Words, labels: Wor
             expand(space, space.bottom, end, action)
             for number in range(space.child_count):
                 child = space.children[number]
-                first = _leader(leaders, np.int64(space.states[child.start]))
+                first = _leader(leaders, as_int(space.states[child.start]))
                 for entry in range(child.start, child.end):
-                    other = _leader(leaders, np.int64(space.states[entry]))
+                    other = _leader(leaders, as_int(space.states[entry]))
                     joined |= other != first
                     leaders[other] = first
         end = space.bottom

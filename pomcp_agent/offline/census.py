@@ -10,7 +10,7 @@ from pomcp_agent.model import call as model
 from pomcp_agent.model.call import Call
 from pomcp_agent.model.runtime import Connection, Runtime
 from pomcp_agent.native.clock import now
-from pomcp_agent.native.jit import inline, kernel
+from pomcp_agent.native.jit import as_int, inline, kernel
 from pomcp_agent.native.struct import Flags, Floats, Indices, Struct, Words
 from pomcp_agent.native.words import address_of, copy_words
 
@@ -101,7 +101,7 @@ def _count(tally: _Tally, row: int, depth: int, observed: bool) -> None:
             tally.depths[after] = depth
         tally.depths[after] = min(tally.depths[after], depth)
     elif tally.has_success:
-        model.ask(call, np.int64(model.SUCCESS), candidate(tally.states), np.int64(0), 0, 0)
+        model.ask(call, as_int(model.SUCCESS), candidate(tally.states), as_int(0), 0, 0)
         after = SUCCEEDED if call.label else ENDED
     first = 3 * outcomes.count
     outcomes.states[first], outcomes.states[first + 1] = row, after

@@ -98,7 +98,7 @@ class _Finite(_Backups):
         reached = [np.bincount(problem.roots.columns, minlength=problem.states) > 0]
         reached[0] |= problem.states <= _SMALL
         while len(reached) < self._horizon:
-            following = sum(reached[-1].astype(np.float64) @ step for step in self._dynamics) > 0
+            following = np.any([1.0 * reached[-1] @ step for step in self._dynamics], axis=0)
             reached.append(following | (problem.states <= _SMALL or not np.any(following)))
         return reached[::-1]
 

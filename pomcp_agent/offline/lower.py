@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pomcp_agent.native.jit import inline, kernel
+from pomcp_agent.native.jit import as_int, inline, kernel
 from pomcp_agent.native.struct import Floats, Singles, Struct, Words
 from pomcp_agent.offline import pages
 from pomcp_agent.offline.blocks import Blocks, place_in, size_of
@@ -103,7 +103,7 @@ def _value_after(lower: Lower, action: int, state: int) -> float:
         for entry in range(sensing.offsets[row], sensing.offsets[row + 1]):
             slot = lower.slot_after[sensing.columns[entry]]
             block, value = lower.block_after[sensing.columns[entry]], lower.floor[state]
-            if slot != NO_SLOT and block in (blocks.whole, np.int64(blocks.block_of[state])):
+            if slot != NO_SLOT and block in (blocks.whole, as_int(blocks.block_of[state])):
                 value = lower.vectors.values[
                     row_of(lower.vectors, block, slot) + place_in(blocks, block, state)
                 ]
@@ -126,7 +126,7 @@ def _build(lower: Lower, block: int, action: int, choices: int) -> None:
     first, size = blocks.first_member[block], size_of(blocks, block)
     for place in range(size):
         space.states[place], space.weights[place] = blocks.members[first + place], 1.0 / size
-    expand(space, np.int64(0), size, action)
+    expand(space, as_int(0), size, action)
     for number in range(space.child_count):
         child = space.children[number]
         if lower.slot_after[child.observation] == NO_SLOT:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.model.sparse import Matrix
 from pomcp_agent.model.tables import TableModel
-from pomcp_agent.native.struct import Floats, Words
+from pomcp_agent.native.struct import Floats, Indices, Words
 
 MAX_STATES = 1_000_000
 MAX_ENTRIES = 50_000_000
@@ -24,7 +24,7 @@ def too_large(size: str) -> PomcpError:
     )
 
 
-def _matrix(count: int, rows: Words, columns: Words, probabilities: Floats) -> Matrix:
+def _matrix(count: int, rows: Words, columns: Words | Indices, probabilities: Floats) -> Matrix:
     """From entries sorted by row."""
     offsets = np.concatenate(([0], np.cumsum(np.bincount(rows, minlength=count))))
     return Matrix(offsets=offsets, columns=columns.astype(np.int32), probabilities=probabilities)
@@ -166,4 +166,6 @@ def _roots(model: TableModel) -> tuple[Matrix, Words | None]:
     order = np.argsort(first.columns, kind="stable")
     order = order[chances[order] > 0]
     seen, rows = np.unique(first.columns[order], return_inverse=True)
-    return _matrix(len(seen), rows, states[order], (chances * first.probabilities)[order]), seen
+    return _matrix(
+        len(seen), rows, states[order], (chances * first.probabilities)[order]
+    ), seen.astype(np.int64)

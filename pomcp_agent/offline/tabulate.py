@@ -29,7 +29,7 @@ def _frequencies(rows: Words, columns: Words, counts: Floats) -> tuple[Entries, 
     """Merged entries whose rows total 1, and the entry that each given one went to."""
     width = columns.max(initial=0) + 1
     cells, inverse = np.unique(rows * width + columns, return_inverse=True)
-    merged = np.bincount(inverse, counts)
+    merged = np.bincount(inverse, counts).astype(np.float64)
     return Entries(cells // width, cells % width, merged / _totals(cells // width, merged)), inverse
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pomcp_agent.native.clock import now
-from pomcp_agent.native.jit import inline, kernel
+from pomcp_agent.native.jit import as_int, inline, kernel
 from pomcp_agent.native.rng import Rng, draw
 from pomcp_agent.native.struct import Floats, Struct
 from pomcp_agent.offline import lower as below
@@ -136,8 +136,8 @@ def _draw_state(trials: Trials, start: int, end: int) -> int:
     for entry in range(start, end - 1):
         remaining -= trials.space.weights[entry]
         if remaining < 0:
-            return np.int64(trials.space.states[entry])
-    return np.int64(trials.space.states[end - 1])
+            return as_int(trials.space.states[entry])
+    return as_int(trials.space.states[end - 1])
 
 
 @inline
@@ -146,7 +146,7 @@ def _draw_column(matrix: Any, row: int, rng: Rng) -> int:
     for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
         remaining -= matrix.probabilities[entry]
         if remaining < 0:
-            return np.int64(matrix.columns[entry])
+            return as_int(matrix.columns[entry])
     return -1
 
 
@@ -155,7 +155,7 @@ def _descend_by_sample(trials: Trials) -> None:
     """Act on the policy so far, or on the sampled state, or at random."""
     space, level, rng = trials.space, trials.path[trials.depth], trials.rng
     least, slot, _ = best_at(trials.lower.vectors, level.start, level.end, trials.lower.threshold)
-    chosen, action = -1, np.int64(trials.lower.vectors.actions[slot])
+    chosen, action = -1, as_int(trials.lower.vectors.actions[slot])
     if _fill_ceilings(trials, level.start, level.end) - least > trials.target:
         trials.target /= max(space.discount, 1e-9)
         if action < 0 or draw(rng) < trials.insight:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pomcp_agent.native.jit import inline, kernel
+from pomcp_agent.native.jit import as_int, inline, kernel
 from pomcp_agent.native.lanes import LANES, best_ratio
 from pomcp_agent.native.rng import scramble
 from pomcp_agent.native.struct import Floats, Indices, Struct, Words
@@ -75,8 +75,8 @@ def _look_up(upper: Upper, start: int, end: int, mass: float) -> tuple[int, int]
     space, key, scale = upper.space, 0, _GRID / mass
     for entry in range(np.uint64(start), np.uint64(end)):
         level = int(space.weights[entry] * scale + 0.5)
-        key += scramble(level ^ np.int64(space.states[entry]) << 44) if level else 0
-    node = np.int64(upper.buckets[key & (_BUCKETS - 1)])
+        key += scramble(level ^ as_int(space.states[entry]) << 44) if level else 0
+    node = as_int(upper.buckets[key & (_BUCKETS - 1)])
     while node != NO_NODE and upper.nodes[node].key != key:
         node = upper.nodes[node].next
     return node, key

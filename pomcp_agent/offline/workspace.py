@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pomcp_agent.model.sparse import Matrix, probability_of
-from pomcp_agent.native.jit import inline, kernel
+from pomcp_agent.native.jit import as_int, inline, kernel
 from pomcp_agent.native.struct import Floats, Indices, Struct, Words
 from pomcp_agent.offline.problem import Problem
 
@@ -94,7 +94,7 @@ def _predict(space: Workspace, start: int, end: int, action: int) -> int:
                 space.touched[np.uint64(count)] = after
                 count += predicted[after] == 0.0
                 predicted[after] += max(weight * dynamics.probabilities[entry], _NEGLIGIBLE)
-            space.work += 2 + np.int64(last - first)
+            space.work += 2 + as_int(last - first)
     return count
 
 

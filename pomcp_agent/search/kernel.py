@@ -7,7 +7,7 @@ import numpy as np
 from pomcp_agent.belief.support import locate, state_at
 from pomcp_agent.model import call as model
 from pomcp_agent.native.clock import begin, spend
-from pomcp_agent.native.jit import inline, kernel
+from pomcp_agent.native.jit import as_int, inline, kernel
 from pomcp_agent.native.rng import draw, scramble
 from pomcp_agent.native.words import address_of, copy_words, hash_words
 from pomcp_agent.search import guide as guides
@@ -163,7 +163,7 @@ def _simulate(search: Search) -> None:
     state, observation = address_of(search.state, 0), address_of(search.observation, 0)
     index, depth, limit = tree.root, 0, min(search.max_depth, search.steps_left)
     search.scale = _spread(search, index)
-    action = np.int64(tree.nodes[index].choice)
+    action = as_int(tree.nodes[index].choice)
 
     turn = search.draws[action]
     search.draws[action] += 1
@@ -215,7 +215,7 @@ def _simulate(search: Search) -> None:
         else:
             tree.edges[edge].estimate = -math.inf
             _rank(search, index)
-        action = np.int64(tree.nodes[index].choice)
+        action = as_int(tree.nodes[index].choice)
         if action < 0:
             break
 
@@ -281,11 +281,11 @@ def _decide(search: Search) -> None:
         if not support.allowed[action]:
             continue
         if not visits:
-            merit = (-_UNTRIED, np.float64(edge.preference))
+            merit = (-_UNTRIED, 1.0 * edge.preference)
         elif search.textbook:
             merit = (edge.estimate, 0.0)
         else:
-            merit = (np.float64(visits), edge.estimate)
+            merit = (float(visits), edge.estimate)
         if merit > best:
             best, search.action = merit, action
         search.fallback &= visits == 0

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pomcp_agent.native.jit import inline
+from pomcp_agent.native.jit import as_int, inline
 from pomcp_agent.native.struct import Indices, Struct, Words, allocate
 from pomcp_agent.native.words import address_of
 
@@ -110,7 +110,7 @@ def new_node(tree: Tree, key: int) -> int:
         _reclaim(tree)
     if tree.free_node_count:
         tree.free_node_count -= 1
-        index = np.int64(tree.free_nodes[tree.free_node_count])
+        index = as_int(tree.free_nodes[tree.free_node_count])
     elif tree.fresh_node < len(tree.nodes):
         index = tree.fresh_node
         tree.fresh_node += 1
@@ -149,10 +149,10 @@ def clear(tree: Tree) -> None:
 @inline
 def find_child(tree: Tree, edge: int, key: int) -> tuple[int, int, int]:
     """The child with this key or NONE, and the trie node and branch (0 or 1) that lead there."""
-    child, above, bits, branch = np.int64(tree.edges[edge].child), np.int64(NONE), key, 0
+    child, above, bits, branch = as_int(tree.edges[edge].child), as_int(NONE), key, 0
     while child != NONE and tree.nodes[child].key != key:
         above, branch, bits = child, bits & 1, bits >> 1
-        child = np.int64(tree.nodes[above].right if branch else tree.nodes[above].left)
+        child = as_int(tree.nodes[above].right if branch else tree.nodes[above].left)
     return child, above, branch
 
 
