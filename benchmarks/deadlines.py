@@ -54,7 +54,7 @@ def main(seconds: float = 10.0, long_run: int = 100_000) -> None:
             times = [(ticker.tick(), spin(budget)) for _ in range(int(seconds / 2 / budget))]
             ours, spun = 1e3 * np.percentile(times, 99.5, axis=0)
             print(
-                f"{name:11} {budget * 1e3:2.0f} ms  {ticker.recoveries / len(times):4.0%} impossible"
+                f"{name:11} {budget * 1e3:2.0f} ms {ticker.recoveries / len(times):4.0%} impossible"
                 f"  99.5%: {ours:.3f} ms, spin {spun:.3f} ms, ratio {ours / spun:.3f}"
             )
     ticker, sizes = Ticker("rocksample", 0.0001, 0.02), []

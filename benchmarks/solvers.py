@@ -16,7 +16,7 @@ _ROW = re.compile(r"^ *(\S+) +\d+ +\d+ +(\S+) +\S+ +\S+ +\d+ +\d+ *$", re.MULTIL
 
 def compare(pomdpsol: Path, file: Path, seconds: float) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        command = [pomdpsol.resolve(), file.resolve(), "--timeout", str(seconds)]
+        command = [str(pomdpsol.resolve()), str(file.resolve()), "--timeout", str(seconds)]
         output = subprocess.check_output(command, cwd=folder, text=True, errors="replace")
     their_load = float(re.findall(r"loading time : ([\d.]+)", output)[0])
     their_time, bound = map(float, _ROW.findall(output)[-1])

@@ -2,6 +2,7 @@ from .agent import Agent as Agent
 from .agent import PolicyAgent as PolicyAgent
 from .baselines import Baseline as Baseline
 from .belief.base import Belief as Belief
+from .belief.gaussian import LinearGaussian as LinearGaussian
 from .decision import Decision as Decision
 from .errors import FormatError as FormatError
 from .errors import ModelError as ModelError
@@ -9,6 +10,8 @@ from .errors import PomcpError as PomcpError
 from .formats.policy_file import load_policy as load_policy
 from .formats.policy_file import save_policy as save_policy
 from .formats.pomdp_writer import save_pomdp as save_pomdp
+from .formats.ros_map import OccupancyMap as OccupancyMap
+from .formats.ros_map import load_map as load_map
 from .loading import load as load
 from .loop.results import Results as Results
 from .loop.runner import Robot as Robot
@@ -18,6 +21,7 @@ from .model.checker import check as check
 from .model.contract import Model as Model
 from .model.tables import TableModel as TableModel
 from .native.rng import Rng as Rng
+from .navigation.world import MapWorld as MapWorld
 from .offline.alpha import AlphaPolicy as AlphaPolicy
 from .offline.alpha import ThresholdPolicy as ThresholdPolicy
 from .offline.machines import ControllerPolicy as ControllerPolicy

@@ -63,7 +63,7 @@ class Agent(Controller):
         super().__init__(model, budget, particles, belief, compile)
         self.guide, chosen = self._choose_guide("none" if preset == "textbook" else guide)
         self._planner = Planner(
-            self._runtime, self.belief, chosen, preset, budget, self.simulations
+            self._runtime.for_search, self.belief, chosen, preset, budget, self.simulations
         )
         self._belief_edits = self.belief.edits
         self._warm_up(seed)

@@ -78,7 +78,7 @@ class Baseline(Controller):
                 f"the {rule} baseline needs a `state_value`, which {type(model).__name__} lacks"
             )
         self.rule = rule
-        self._connection = Connection(self._runtime, 0)
+        self._connection = Connection(self._runtime.for_search, 0)
         self._connection.call.with_value = True
         self._scratch = np.zeros(
             self._runtime.state.words + self._runtime.observation.words + 1, np.int64

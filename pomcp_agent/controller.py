@@ -73,27 +73,39 @@ class Controller(abc.ABC):
         return self._finish(began, self.budget if budget is None else check_budget(budget))
 
     def step(
-        self, observation: Any, *, action: int | str | None = None, budget: float | None = None
+        self,
+        observation: Any,
+        *,
+        action: int | str | None = None,
+        control: Any = None,
+        budget: float | None = None,
     ) -> Decision:
         """Update the belief and decide, both within one budget.
 
-        `action` is what the robot did, if not the last decision. `observation` may be None.
+        `action` is what the robot did, if not the last decision. `control` is its measured motion,
+        such as odometry. `observation` may be None.
         """
         began = perf_counter_ns()
         budget = self.budget if budget is None else check_budget(budget)
         deadline = NEVER if budget is None else began + int(budget * _BELIEF_SHARE * 1e9)
-        self._take_in(observation, action, deadline)
+        self._take_in(observation, action, control, deadline)
         return self._finish(began, budget)
 
-    def observe(self, observation: Any, *, action: int | str | None = None) -> None:
+    def observe(
+        self, observation: Any, *, action: int | str | None = None, control: Any = None
+    ) -> None:
         """Take the same evidence as `step`, with no deadline and no decision."""
-        self._take_in(observation, action, NEVER)
+        self._take_in(observation, action, control, NEVER)
 
-    def _take_in(self, observation: Any, action: int | str | None, deadline: int) -> None:
+    def _take_in(
+        self, observation: Any, action: int | str | None, control: Any, deadline: int
+    ) -> None:
         index = self._last_action if action is None else self._actions.index(action)
+        if index is None and control is not None:
+            index = 0  # the measured motion takes its place
         if index is None:
             raise PomcpError("no action has been taken yet; call act() first, or pass action=...")
-        recovered = self.belief.update(index, observation, deadline)
+        recovered = self.belief.update(index, observation, control, deadline)
         self._last_action, self._recovered = index, self._recovered or recovered
         self._follow(index, observation is not None, recovered)
 

@@ -13,6 +13,7 @@ from pomcp_agent.errors import FormatError, ModelError, PomcpError, unknown_name
 from pomcp_agent.formats.pomdp import read_pomdp
 from pomcp_agent.formats.pomdpx import read_pomdpx
 from pomcp_agent.formats.python_file import load_attribute
+from pomcp_agent.formats.ros_map import is_ros_map, map_from
 from pomcp_agent.formats.xml_file import starts_like_xml
 from pomcp_agent.formats.yaml_file import Section, read_yaml
 from pomcp_agent.model.contract import Model
@@ -23,6 +24,8 @@ from pomcp_agent.model.diagnosis import blame
 _MODELS = {
     "doors": ("doors", "Doors"),
     "doors-small": ("doors", "Doors"),
+    "lightdark": ("lightdark", "LightDark"),
+    "localization": ("localization", "Localization"),
     "plant": ("plant", "plant"),
     "rocksample": ("rocksample", "RockSample"),
     "tag": ("tag", "tag"),
@@ -34,7 +37,7 @@ _CLASS_IN_FILE = re.compile(r"(.+\.py):(\w+)", re.IGNORECASE)
 
 
 def load(world: str | os.PathLike[str], /, **params: Any) -> Model:
-    """A bundled name, a world `.yaml`, a `.pomdp` or POMDPX file, or `"file.py:Class"`.
+    """A bundled name, a world or ROS map `.yaml`, a `.pomdp` or POMDPX file, or `"file.py:Class"`.
 
     `params` go to the model, and override those in a world file.
     """
@@ -53,11 +56,19 @@ def _resolve(
 
 
 def from_world_file(document: Section, overrides: dict[str, Any]) -> Model:
+    if is_ros_map(document):
+        try:
+            return _resolve("localization", {"map": map_from(document)} | overrides, Path())
+        except ModelError as error:
+            raise ModelError(f"{document.path}: {error}") from None
     document.allow("key", ("model", "params", "version"))
     model = document.get("model")
-    if not isinstance(model, str) or Path(model).suffix.lower() in YAML_SUFFIXES:
+    if not isinstance(model, str) or (
+        Path(model).suffix.lower() in YAML_SUFFIXES
+        and not is_ros_map(read_yaml(document.path.parent / Path(model).expanduser()))
+    ):
         raise document.error(
-            "model", "`model:` must give a bundled name, file.py:Class or a .pomdp file"
+            "model", "`model:` must give a bundled name, file.py:Class, a ROS map or a .pomdp file"
         )
     return from_document(document, "model", overrides)
 
@@ -65,6 +76,8 @@ def from_world_file(document: Section, overrides: dict[str, Any]) -> Model:
 def from_document(document: Section, key: str, overrides: dict[str, Any]) -> Model:
     """The world that a file names under `key`, with its `params`. Errors gain the file's line."""
     params = document.section("params")
+    if isinstance(params.get("map"), str):
+        params["map"] = document.path.parent / Path(params["map"]).expanduser()
     try:
         return _resolve(document[key], params | overrides, document.path.parent, params)
     except FormatError:

@@ -1,6 +1,7 @@
 """The interface that every filter offers to users and to the agent."""
 
 import abc
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -45,11 +46,35 @@ class Belief(abc.ABC):
             self._runtime.write_observation(self.evidence, observation)
         return self._start(observation is not None)
 
-    def update(self, action: int, observation: Any, deadline: int) -> bool:
+    def update(self, action: int, observation: Any, control: Any, deadline: int) -> bool:
         """Take in a step after which the episode goes on. Returns whether it had to recover."""
         if observation is not None:
             self._runtime.write_observation(self.evidence, observation)
+        if control is not None:
+            return self._advance_by(action, control, observation is not None, deadline)
         return self._advance(action, observation is not None, deadline)
+
+    def _advance_by(self, action: int, control: Any, observed: bool, deadline: int) -> bool:
+        raise PomcpError(
+            f"the {self.kind} belief cannot use `control`; "
+            "it is for map worlds and linear-Gaussian models"
+        )
+
+    @staticmethod
+    def _read_control(control: Any, size: int, form: str) -> Floats:
+        with contextlib.suppress(TypeError, ValueError):
+            motion = np.array(control, np.float64, ndmin=1)
+            if motion.shape == (size,) and np.abs(motion).max() < 1e100:
+                return motion
+        raise PomcpError(f"control must be {size} finite numbers, {form}, not {control!r}")
+
+    def _thinned(self, states: Words, weights: Floats, most: int) -> tuple[Words, Floats]:
+        if len(states) <= most:
+            return states, weights
+        quantiles = (np.arange(most) + self._sampler.random()) / most
+        drawn = np.searchsorted(np.cumsum(weights)[:-1], quantiles)
+        kept, copies = np.unique(drawn, return_counts=True)
+        return states[kept], copies / most
 
     @abc.abstractmethod
     def _start(self, observed: bool) -> bool: ...

@@ -1,15 +1,18 @@
 """Picks the filter for a model."""
 
 import numbers
+from typing import Any, cast
 
 from pomcp_agent.belief.base import Belief
 from pomcp_agent.belief.exact import ExactBelief, worst_update_seconds
+from pomcp_agent.belief.gaussian import GaussianBelief, LinearGaussian
 from pomcp_agent.belief.particle import ParticleBelief, default_capacity
 from pomcp_agent.errors import PomcpError, unknown_name
+from pomcp_agent.model.contract import provides
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.model.tables import TableModel
 
-KINDS = ("auto", "exact", "particles")
+KINDS = ("auto", "exact", "gaussian", "particles")
 _ALWAYS_AFFORDABLE = 50e-6
 
 
@@ -21,7 +24,13 @@ def make_belief(
         raise PomcpError(unknown_name("belief", kind, KINDS))
     if particles is not None and not (isinstance(particles, numbers.Integral) and particles > 0):
         raise PomcpError(f"particles must be a positive whole number, not {particles!r}")
-    model = runtime.model
+    model: Any = runtime.model
+    if kind == "gaussian" and not isinstance(model, LinearGaussian):
+        raise PomcpError(f"{runtime.declaration.name} is not a LinearGaussian model")
+    if isinstance(model, LinearGaussian) and kind in ("gaussian", particles or "auto"):
+        return GaussianBelief(runtime, model, particles, seed)
+    if provides(model, "own_belief") and kind != "exact":
+        return cast(Belief, model.own_belief(runtime, particles, budget))
     if kind == "exact" and not isinstance(model, TableModel):
         name = runtime.declaration.name
         raise PomcpError(f"the exact filter needs tables, and {name} is not a TableModel")

@@ -85,11 +85,7 @@ class ParticleBelief(Belief):
     def _replace(self, states: Words, weights: Floats) -> None:
         particles, support = self._particles, self.support
         particles.incomplete = len(states) > self.capacity
-        if particles.incomplete:
-            quantiles = (np.arange(self.capacity) + self._sampler.random()) / self.capacity
-            drawn = np.searchsorted(np.cumsum(weights)[:-1], quantiles)
-            kept, copies = np.unique(drawn, return_counts=True)
-            states, weights = states[kept], copies / self.capacity
+        states, weights = self._thinned(states, weights, self.capacity)
         count = support.count = len(states)
         support.states[: states.size], support.weights[:count] = states.ravel(), weights
         particles.log_weights[:count], particles.roots[:count] = np.log(weights), np.sqrt(weights)

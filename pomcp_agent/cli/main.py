@@ -23,8 +23,9 @@ def _option(text: str, *names: str, metavar: str | None = None) -> Any:
 World = Annotated[
     str,
     typer.Argument(
-        help="A bundled world (doors, doors-small, plant, rocksample, tag, tiger), a world or "
-        "launch .yaml, a .pomdp or .pomdpx file, or file.py:Class.",
+        help="A bundled world (doors, doors-small, lightdark, localization, plant, rocksample, "
+        "tag, tiger), a world, launch or ROS map .yaml, a .pomdp or .pomdpx file, "
+        "or file.py:Class.",
         show_default=False,
     ),
 ]
@@ -57,7 +58,7 @@ def run(
         str | None, _option("Follow a saved policy, with no search.", metavar="FILE")
     ] = None,
     preset: Annotated[str | None, _option("default or textbook.")] = None,
-    belief: Annotated[str | None, _option("auto, exact or particles.")] = None,
+    belief: Annotated[str | None, _option("auto, exact, gaussian or particles.")] = None,
     particles: Annotated[int | None, _option("Default: as many as the budget allows.")] = None,
     compile: Compile = None,
     param: Params = None,

@@ -88,11 +88,11 @@ def solve_world(
 
         model = open_launch(world, parse_params(pairs)).model
         solution = solve(model, on_progress=show, **options)
-    _report(world, solution, as_json)
     if out:
         save_policy(solution.policy, out, solution.tables)
     if plot:
         save_figure(solution_figure(solution), plot)
+    _report(world, solution, as_json)
     return INTERRUPTED if solution.stop_reason == "interrupted" else 0
 
 

@@ -21,6 +21,7 @@ import numpy as np
 from numba.core.dispatcher import Dispatcher
 
 from pomcp_agent.errors import ModelError
+from pomcp_agent.native.struct import Plain
 
 # Code from these is numba's to compile, and their versions are in every cache key.
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "numba", "scipy"}
@@ -106,7 +107,7 @@ def _uses_global_generator(value: Any, next_name: Any) -> bool:
 class Capture:
     def __init__(self, subject: Any, methods: Iterable[str], nested: tuple[type, ...]) -> None:
         """`nested` gives the classes, besides dataclasses, whose instances may be parameters."""
-        self._nested = (*nested, types.SimpleNamespace)
+        self._nested = (*nested, types.SimpleNamespace, Plain)
         self._names = set(methods)
         self._found: dict[tuple[int, bool], Function | Owner] = {}
         self.root = self._owner(subject, live=True)

@@ -11,7 +11,7 @@ from pomcp_agent.model import call as requests
 from pomcp_agent.model import forms
 from pomcp_agent.model.call import Call
 from pomcp_agent.model.capture import Capture
-from pomcp_agent.model.contract import METHODS, Model, declare, wants_steps_left
+from pomcp_agent.model.contract import METHODS, Model, declare, provides, wants_steps_left
 from pomcp_agent.model.diagnosis import blame, explain_failure
 from pomcp_agent.model.program import Compiled, Program, take_raised
 from pomcp_agent.model.server import build_server
@@ -57,6 +57,22 @@ class Runtime:
         capture = self._compiler.capture if self._compiler else self._capture()
         described = (capture.digest, capture.data_digest(), self.declaration)
         return hashlib.sha256(repr(described).encode()).hexdigest()
+
+    @functools.cached_property
+    def for_search(self) -> "Runtime":
+        """The cheaper stand-in that the model offers for simulations, or the model itself."""
+        if not provides(self.model, "coarse"):
+            return self
+        coarse = Runtime(forms.run_plainly(self.model, "coarse"), self.compiled)
+        if (coarse.program.forms, coarse.declaration.actions) != (
+            self.program.forms,
+            self.declaration.actions,
+        ):
+            raise ModelError(
+                f"{self.declaration.name}.coarse must return a model with the same actions, "
+                "and the same form of state and observation"
+            )
+        return coarse
 
     def _capture(self) -> Capture:
         return Capture(self.model, self.declaration.methods, (Model,))

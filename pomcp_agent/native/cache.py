@@ -36,6 +36,7 @@ _LAYERS = {
     "belief": ("native", "model"),
     "search": ("native", "model", "belief"),
     "offline": ("native", "model", "belief"),
+    "navigation": ("native", "model", "belief", "search"),
     "guides": ("native", "model", "belief", "search", "offline"),
 }
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import types
-from numba.extending import lower_builtin, type_callable
+from numba.extending import lower_builtin, register_jitable, type_callable
 
 from pomcp_agent.native.cache import CodeCache, source_digest
 from pomcp_agent.native.fragment import FragmentCompiler
@@ -34,6 +34,17 @@ def inline(function: Function) -> Function:
     """Compile a function that only kernels call."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "pipeline_class": FragmentCompiler}
     return cast(Function, numba.njit(**options, **_KERNEL)(function))
+
+
+def vectorised(function: Function) -> Function:
+    """Like `inline`, but sums may be reordered so that loops use the vector unit."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, "pipeline_class": FragmentCompiler}
+    return cast(Function, numba.njit(fastmath=True, **options, **_KERNEL)(function))
+
+
+def shared(function: Function) -> Function:
+    """Leave a function plain, for models and for Python, and let kernels call it too."""
+    return cast(Function, register_jitable(forceinline=True, **_KERNEL)(function))
 
 
 def model_code(function: Function, bounds_check: bool = True) -> Function:

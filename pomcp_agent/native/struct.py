@@ -7,6 +7,7 @@ A struct costs neither, and its scalar fields can change in place.
 from __future__ import annotations
 
 import ctypes
+import inspect
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -203,7 +204,7 @@ class Struct:
 
     def __init_subclass__(cls) -> None:
         hints = typing.get_type_hints(cls, include_extras=True)
-        fields = {name: _field_layout(hints[name]) for name in cls.__annotations__}
+        fields = {name: _field_layout(hints[name]) for name in inspect.get_annotations(cls)}
         cls.compiled_methods = {}
         cls._size = sum(layout.words for layout in fields.values())
         cls._numba_type_ = StructType(f"pomcp.{cls.__name__}", fields, cls.compiled_methods, False)
@@ -221,6 +222,16 @@ class Struct:
 
     def __reduce__(self) -> Any:
         raise TypeError("agents and simulators hold raw addresses and cannot be copied or pickled")
+
+
+class Plain(Struct):
+    """A struct that never changes, so that a model may hold one, and be copied or pickled."""
+
+    def __reduce__(self) -> Any:
+        return type(self), (), {name: getattr(self, name) for name in self._numba_type_.fields}
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        Struct.__init__(self, **fields)
 
 
 def struct_at(struct: type[Struct]) -> Any:

@@ -11,7 +11,7 @@ from pomcp_agent.native.jit import as_int, inline, kernel
 from pomcp_agent.native.rng import draw, scramble
 from pomcp_agent.native.words import address_of, copy_words, hash_words
 from pomcp_agent.search import guide as guides
-from pomcp_agent.search import leaf, lessons
+from pomcp_agent.search import leaf, lessons, widening
 from pomcp_agent.search import tree as trees
 from pomcp_agent.search.state import STATE_VALUE, Search
 from pomcp_agent.search.tree import NONE
@@ -194,7 +194,10 @@ def _simulate(search: Search) -> None:
                 index = NONE
                 break
             key = hash_words(observation, call.observation_words)
-            child, above, branch = trees.find_child(tree, edge, key)
+            if search.by_likelihood:
+                child, above, branch = widening.find_child(search, edge, action, state, observation)
+            else:
+                child, above, branch = trees.find_child(tree, edge, key)
             if child == NONE:
                 child = trees.new_node(tree, key)
                 memory = trees.memory_of(tree, child)
@@ -203,6 +206,8 @@ def _simulate(search: Search) -> None:
                 )
                 if child != NONE:
                     trees.link_child(tree, edge, above, branch, child)
+                    if search.by_likelihood:
+                        copy_words(widening.witness(search, child), state, call.state_words)
             index = child
             if index == NONE or depth >= limit or tree.nodes[index].visits == 0:
                 break
@@ -243,7 +248,7 @@ def _prepare_root(search: Search) -> None:
         search.guide.steps_left = search.steps_left
         guides.absorb_belief(search.guide, address_of(search.blank_memory, 0), remembered)
     search.memory_is_stale = False
-    copy_words(memory, remembered, tree.memory_words)
+    copy_words(memory, remembered, search.guide.memory_words)
     if search.leaf == STATE_VALUE:
         lessons.mark(search.lessons, call, support)
     search.quantile = draw(call.rng)
@@ -318,7 +323,7 @@ def follow(search: Search, action: int, observation: int, keep_subtree: bool) ->
         memory = address_of(search.root_memory, 0)
         state = state_at(search.support, locate(search.support, draw(search.call.rng)))
         guides.advance(search.guide, memory, action, observation, state, memory)
-    if observation and keep_subtree:
+    if observation and keep_subtree and not search.by_likelihood:
         trees.descend(search.tree, action, hash_words(observation, search.call.observation_words))
     else:
         trees.clear(search.tree)

@@ -62,6 +62,8 @@ class Planner:
         self._guide = GuideConnection(guide, runtime, belief.support)
         call, actions = self._connection.call, len(declaration.actions)
         memory_words = self._guide.call.memory_words
+        by_likelihood = not runtime.observation.discrete
+        node_words = memory_words + by_likelihood * runtime.state.words
         fastest = _SIMULATION_SECONDS + _WORD_SECONDS * memory_words
         expected = min(simulations or NEVER, NEVER if budget is None else int(budget / fastest))
         depth = (
@@ -71,7 +73,8 @@ class Planner:
             call=call,
             guide=self._guide.call,
             support=belief.support,
-            tree=_make_tree(expected, actions, memory_words),
+            tree=_make_tree(expected, actions, node_words),
+            by_likelihood=by_likelihood,
             pacer=Pacer(),
             textbook=textbook,
             leaf=state.ROLLOUT if textbook else self._leaf_kind(runtime),

@@ -1,0 +1,235 @@
+"""The belief over a robot's pose on a map."""
+
+import math
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pomcp_agent.belief.base import Belief
+from pomcp_agent.belief.support import Support, publish, state_at
+from pomcp_agent.errors import PomcpError
+from pomcp_agent.model import call as model
+from pomcp_agent.model.call import NO_ACTION, Call
+from pomcp_agent.model.runtime import Runtime
+from pomcp_agent.native.clock import NEVER, now
+from pomcp_agent.native.jit import as_bool, inline, kernel
+from pomcp_agent.native.struct import Floats, Struct, Words
+from pomcp_agent.native.words import address_of, copy_words, floats_at, words_at
+from pomcp_agent.navigation import scan as scans
+from pomcp_agent.navigation.cloud import MAX_PLACES, Cloud, find_places, heaviest_place
+from pomcp_agent.navigation.finding import SEEDS, Finder, weigh_places
+from pomcp_agent.navigation.floor import wrapped
+from pomcp_agent.navigation.routes import Routes
+from pomcp_agent.navigation.scan import Scan
+from pomcp_agent.navigation.task import GOAL, HEADING, PLACE, STOP, X, Y
+from pomcp_agent.navigation.tracking import Tracker, track, wanted_count
+
+_DEFAULT_PARTICLES, MAX_PARTICLES = 5000, 10_000_000
+_LEAST_PARTICLES, _FIRST_PARTICLES = 100, 2000
+_STEPS_LEFT = 5  # the word of a state
+
+
+class PoseEstimate(NamedTuple):
+    pose: Floats  # x, y, heading
+    covariance: Floats  # (3, 3), among the particles of that place
+    probability: float
+
+
+class _Filter(Struct):
+    call: Call
+    support: Support
+    finder: Finder
+    routes: Routes
+    goals: int
+    template: Words  # the words of a state that the filter does not track
+    evidence: Floats
+    limit: int  # particles; the cloud has more room, for new places
+    fixed: bool
+    particle_ns: float
+    moments: Floats  # (13): the likeliest place's mean, covariance and probability
+
+
+@inline
+def _is_blocked(scan: Scan, distance: float) -> bool:
+    """Whether the scan itself shows something in the way, be it on the map or not."""
+    body, size, blocked = scan.body, scan.floor.resolution, False
+    for point in range(scan.hits):
+        ahead, left = (
+            body.mount_x + size * scan.ahead[point],
+            body.mount_y + size * scan.left[point],
+        )
+        blocked |= abs(left) < 0.7 * body.radius and 0 < ahead < distance + 0.7 * body.radius
+    return blocked
+
+
+@inline
+def _summarise(cloud: Cloud, moments: Floats) -> None:
+    number, total = heaviest_place(cloud), 0.0
+    place = cloud.places[number]
+    moments.fill(0.0)
+    for particle in cloud.particles[: cloud.count]:
+        total += particle.weight
+        if particle.place == number:
+            offset = (
+                particle.x - place.x,
+                particle.y - place.y,
+                wrapped(particle.heading - place.heading),
+            )
+            for cell in range(9):
+                moments[3 + cell] += particle.weight * offset[cell // 3] * offset[cell % 3]
+    for cell in range(9):
+        moments[3 + cell] /= place.weight
+    moments[0], moments[1], moments[2], moments[12] = (
+        place.x,
+        place.y,
+        place.heading,
+        place.weight / total,
+    )
+
+
+@kernel
+def _publish(filter: _Filter) -> None:
+    support, cloud, scan = filter.support, filter.finder.tracker.cloud, filter.finder.tracker.scan
+    support.count = cloud.count
+    for index in range(cloud.count):
+        particle, state = cloud.particles[index], state_at(support, index)
+        for word in range(GOAL, support.words):
+            words_at(state)[word] = filter.template[word]
+        floats_at(state)[X], floats_at(state)[Y] = particle.x, particle.y
+        floats_at(state)[HEADING], words_at(state)[PLACE] = particle.heading, particle.place
+        support.weights[index] = particle.weight
+    publish(support, filter.call, as_bool(False))
+    _summarise(cloud, filter.moments)
+    for action in range(STOP):
+        distance = scan.body.advances[action]
+        support.allowed[action] = not (distance and _is_blocked(scan, distance))
+    support.allowed[STOP] = not filter.finder.lost
+
+
+@inline
+def _read_goal(filter: _Filter, beams: int) -> None:
+    least, routes = math.inf, filter.routes
+    for goal in range(filter.goals if len(filter.evidence) > beams else 0):
+        gap = math.hypot(
+            routes.xs[goal] - filter.evidence[beams], routes.ys[goal] - filter.evidence[beams + 1]
+        )
+        if gap < least:
+            least, filter.template[GOAL] = gap, goal
+
+
+@kernel
+def _adopt(filter: _Filter, count: int) -> None:
+    """Take the first states and weights of the support for the particles."""
+    finder, support = filter.finder, filter.support
+    cloud = finder.tracker.cloud
+    for index in range(count):
+        particle, state = cloud.particles[index], floats_at(state_at(support, index))
+        particle.x, particle.y, particle.heading = state[X], state[Y], wrapped(state[HEADING])
+        particle.weight = support.weights[index]
+    copy_words(address_of(filter.template, 0), state_at(support, 0), support.words)
+    filter.template[GOAL] = min(max(filter.template[GOAL], 0), filter.goals - 1)
+    filter.template[_STEPS_LEFT], cloud.count, finder.tracker.occupied_bins = NEVER, count, count
+    finder.views_left, finder.tracker.scan.hits = 0, 0
+    find_places(cloud)
+    _publish(filter)
+
+
+@kernel
+def _draw_prior(filter: _Filter, count: int) -> None:
+    for index in range(count):
+        model.initial(filter.call, state_at(filter.support, index))
+        filter.support.weights[index] = 1.0
+    _adopt(filter, count)
+
+
+@kernel
+def _update(filter: _Filter, observed: bool, deadline: int) -> bool:
+    finder, began = filter.finder, now()
+    tracker, scan = finder.tracker, finder.tracker.scan
+    scan.hits = scan.padded = scan.usable = 0
+    if observed:
+        scans.take(scan, filter.evidence)
+        _read_goal(filter, len(scan.ranges))
+    affordable = 0.4 * (deadline - began) / filter.particle_ns
+    count = filter.limit if filter.fixed else wanted_count(tracker)
+    count = min(max(int(min(count, affordable)), _LEAST_PARTICLES), filter.limit)
+    track(tracker, count)
+    find_places(tracker.cloud)
+    spent = now() - began
+    filter.particle_ns = min(max(spent / count, 0.9 * filter.particle_ns), 1.5 * filter.particle_ns)
+    displaced = weigh_places(finder, deadline - spent // 4)
+    _publish(filter)
+    return displaced
+
+
+class PoseBelief(Belief):
+    """Given `particles`, it keeps that many if the budget allows; without, the count adapts."""
+
+    kind = "pose"
+
+    def __init__(
+        self, runtime: Runtime, world: Any, particles: int | None, budget: float | None
+    ) -> None:
+        limit = particles or _DEFAULT_PARTICLES
+        if limit > MAX_PARTICLES:
+            raise PomcpError(f"{limit:,} particles are over the limit of {MAX_PARTICLES:,}")
+        super().__init__(runtime, limit + MAX_PLACES * SEEDS, None)
+        call, self._body = self._connection.call, world.body
+        self._knows_start = world.start is not None
+        self._tracker = Tracker(
+            Cloud(limit + MAX_PLACES * SEEDS), Scan(world.floor, world.body), call.rng
+        )
+        self._finder = Finder(self._tracker, world.atlas)
+        self._start_window = None if budget is None else int(max(40 * budget, 0.2) * 1e9)
+        self._filter = _Filter(
+            call=call,
+            support=self.support,
+            finder=self._finder,
+            routes=world.routes,
+            goals=len(world.goals),
+            template=np.zeros(runtime.state.words, np.int64),
+            evidence=self._evidence[:-1].view(np.float64),
+            limit=limit,
+            fixed=particles is not None,
+            particle_ns=300.0,
+            moments=np.zeros(13),
+        )
+
+    @property
+    def lost(self) -> bool:
+        """Whether it is still looking through the map for places that fit the scan."""
+        return bool(self._finder.lost)
+
+    def estimate(self) -> PoseEstimate:
+        """The likeliest place alone, never a mean of two."""
+        moments = self._filter.moments.copy()
+        return PoseEstimate(moments[:3], moments[3:12].reshape(3, 3), float(moments[12]))
+
+    def _start(self, observed: bool) -> bool:
+        finder, window = self._finder, self._start_window
+        finder.lost, finder.cursor = not self._knows_start, 0
+        finder.usual_misses = self._body.outliers + 0.01
+        self._connection.run(_draw_prior, self._filter, min(self._filter.limit, _FIRST_PARTICLES))
+        deadline = NEVER if window is None else time.perf_counter_ns() + window
+        return observed and self._advance(NO_ACTION, observed, deadline)
+
+    def _advance(self, action: int, observed: bool, deadline: int) -> bool:
+        body, tracker = self._body, self._tracker
+        tracker.ahead, tracker.left, tracker.turn = body.advances[action], 0.0, body.turns[action]
+        tracker.measured = False
+        return _update(self._filter, observed, deadline)
+
+    def _advance_by(self, action: int, control: Any, observed: bool, deadline: int) -> bool:
+        tracker = self._tracker
+        tracker.ahead, tracker.left, turn = self._read_control(control, 3, "(ahead, left, turn)")
+        tracker.turn, tracker.measured = math.remainder(turn, math.tau), True
+        return _update(self._filter, observed, deadline)
+
+    def _replace(self, states: Words, weights: Floats) -> None:
+        if not np.isfinite(states[:, :GOAL].view(np.float64)).all():
+            raise PomcpError("a pose must be finite")
+        states, weights = self._thinned(states, weights, self._filter.limit)
+        self.support.states[: states.size] = states.ravel()
+        self.support.weights[: len(states)], self._finder.lost = weights, False
+        _adopt(self._filter, len(states))

@@ -1,0 +1,221 @@
+"""Weighs places against each other, and looks through the whole map when the robot is lost.
+
+The likelihood field is so sharp that sampling noise would soon favour one of two identical rooms.
+Places are judged more coarsely, by the beams that plainly disagree with the map.
+"""
+
+import math
+
+import numpy as np
+
+from pomcp_agent.native.clock import now
+from pomcp_agent.native.jit import inline, kernel
+from pomcp_agent.native.struct import Flags, Struct, allocate
+from pomcp_agent.navigation import atlas as atlases
+from pomcp_agent.navigation.atlas import CAP, DIRECTIONS, Atlas, Query
+from pomcp_agent.navigation.cloud import MAX_PLACES, REST, Cloud, is_near, reweigh
+from pomcp_agent.navigation.floor import clearance_at, to_cells, wrapped
+from pomcp_agent.navigation.scan import misses, refined
+from pomcp_agent.navigation.tracking import Tracker, three_normals
+
+SEEDS = 16  # particles that start a new place
+_PAGE, _TRIES_PER_PAGE = 512, 32  # views that are matched at a time
+_PER_MISS, _FORGIVEN = 1.5, 1.0  # log odds for each miss beyond those that chance explains
+_NEGLIGIBLE, _HEALING = 1e-4, 0.05
+_LEAST_BEAMS = 3
+
+
+class Finder(Struct):
+    tracker: Tracker
+    atlas: Atlas
+    query: Query
+    scores: Flags  # (_PAGE * DIRECTIONS)
+    least: Flags  # (_PAGE)
+    fewest_misses: int
+    usual_misses: float  # a share of the beams, while the robot is not lost
+    lost: bool  # a new place is as credible as those that the belief holds
+    cursor: int
+    views_left: int  # to look through
+    best_score: int
+
+    def __init__(self, tracker: Tracker, atlas: Atlas) -> None:
+        scores, least = allocate(_PAGE * DIRECTIONS, "u1"), allocate(_PAGE, "u1")
+        super().__init__(tracker=tracker, atlas=atlas, query=Query(), scores=scores, least=least)
+
+
+@inline
+def _odds(finder: Finder, extra_misses: int) -> float:
+    beams = max(finder.tracker.scan.usable / 60, 1.0)
+    return math.exp(-min(_PER_MISS * max(extra_misses / beams - _FORGIVEN, 0.0), 100.0))
+
+
+@inline
+def _drop_negligible(cloud: Cloud) -> None:
+    most = 0.0
+    for place in cloud.places[: cloud.place_count]:
+        most = max(most, place.weight * place.scratch)
+    for place in cloud.places[: cloud.place_count]:
+        place.scratch = (
+            place.scratch / most if place.weight * place.scratch >= _NEGLIGIBLE * most else 0.0
+        )
+    reweigh(cloud)
+
+
+@kernel
+def _judge(finder: Finder, deadline: int) -> None:
+    scan, cloud, fewest = finder.tracker.scan, finder.tracker.cloud, 1 << 30
+    places, most = cloud.places[: cloud.place_count], 0.0
+    for place in places:
+        most = max(most, place.weight)
+    for place in places:
+        place.misses = -1
+        if place.weight >= _NEGLIGIBLE * most and (fewest == 1 << 30 or now() < deadline):
+            x, y, heading = refined(scan, place.x, place.y, place.heading, 0.04)
+            place.misses = misses(scan, x, y, heading)
+            fewest = min(fewest, place.misses)
+    for place in places:
+        place.misses = fewest if place.misses < 0 else place.misses
+        healed = (
+            (most / place.weight) ** _HEALING if place.weight > 100 * _NEGLIGIBLE * most else 1.0
+        )
+        place.scratch = _odds(finder, place.misses - fewest) * healed
+    finder.fewest_misses = fewest
+    finder.lost |= cloud.places[REST].weight > 0.01 * most
+    _drop_negligible(cloud)
+
+
+@inline
+def _is_known(cloud: Cloud, x: float, y: float, heading: float) -> bool:
+    known = False
+    for place in cloud.places[: cloud.place_count]:
+        known |= is_near(place, x, y, heading, 0.6)
+    return known
+
+
+@inline
+def _make_room(finder: Finder, weight: float) -> bool:
+    """Drop the lightest place if the cloud is full and that one is lighter."""
+    cloud, lightest = finder.tracker.cloud, 0
+    while cloud.place_count == MAX_PLACES or cloud.count + SEEDS > len(cloud.particles):
+        for number in range(cloud.place_count):
+            cloud.places[number].scratch = 1.0
+            lightest = (
+                number
+                if number == 0 or cloud.places[number].weight < cloud.places[lightest].weight
+                else lightest
+            )
+        if cloud.places[lightest].weight > 0.9 * weight:
+            return False
+        cloud.places[lightest].scratch = 0.0
+        reweigh(cloud)
+    return True
+
+
+@kernel
+def _consider(finder: Finder, view: int, direction: int) -> bool:
+    """Add a place for a match, if it is credible. Returns whether it displaced the belief."""
+    tracker, scan, cloud = finder.tracker, finder.tracker.scan, finder.tracker.cloud
+    x, y, heading = atlases.pose_of(finder.atlas, scan.floor, scan.body, view, direction)
+    if _is_known(cloud, x, y, heading):
+        return False
+    x, y, heading = refined(scan, x, y, heading, 0.08)
+    u, v = to_cells(scan.floor, x, y)
+    if _is_known(cloud, x, y, heading) or clearance_at(scan.floor, u, v) < scan.body.radius / 2:
+        return False
+    missed = misses(scan, x, y, heading)
+    lead, displaced = finder.fewest_misses - missed, not finder.lost
+    if displaced and _odds(finder, lead) > 0.02:
+        return False
+    weight = _odds(finder, -lead)
+    if weight < _NEGLIGIBLE:
+        return False
+    if lead > 0:
+        for place in cloud.places[: cloud.place_count]:
+            place.scratch = _odds(finder, place.misses - missed) / _odds(
+                finder, place.misses - missed - lead
+            )
+        finder.fewest_misses, finder.lost = missed, True
+        reweigh(cloud)
+    if _make_room(finder, weight):
+        place = cloud.places[cloud.place_count]
+        place.x, place.y, place.heading = x, y, wrapped(heading)
+        place.weight, place.misses = weight, missed
+        for particle in cloud.particles[cloud.count : cloud.count + SEEDS]:
+            east, north, turn = three_normals(tracker)
+            particle.x, particle.y = x + 0.02 * east, y + 0.02 * north
+            particle.heading = wrapped(heading + 0.01 * turn)
+            particle.weight, particle.place = weight / SEEDS, cloud.place_count
+        cloud.count, cloud.place_count = cloud.count + SEEDS, cloud.place_count + 1
+    return displaced
+
+
+@inline
+def _least_at(scores: Flags, first: int, count: int) -> int:
+    best = np.uint32(0xFFFFFF)
+    for offset in range(np.uint64(count)):
+        best = min(best, np.uint32(scores[np.uint64(first) + offset] << 16 | offset))
+    return int(best & 0xFFFF)
+
+
+@inline
+def _look_through_page(finder: Finder, deadline: int) -> bool:
+    atlas, scores, least, displaced = finder.atlas, finder.scores, finder.least, False
+    views = min(_PAGE, len(atlas.us) - finder.cursor)
+    for view in range(views):
+        least[view] = atlases.score_view(
+            atlas, finder.query, finder.cursor + view, scores, view * DIRECTIONS
+        )
+    for _ in range(_TRIES_PER_PAGE):
+        view = _least_at(least, 0, views)
+        finder.best_score = min(finder.best_score, least[view])
+        if least[view] > finder.best_score + 0.25 * CAP * finder.query.count or now() > deadline:
+            break
+        direction = _least_at(scores, view * DIRECTIONS, DIRECTIONS)
+        displaced |= _consider(finder, finder.cursor + view, direction)
+        # The same match seen from beside it would only be refined to the same pose.
+        apart = 0.4 * finder.tracker.scan.floor.per_metre
+        u, v = atlas.us[finder.cursor + view], atlas.vs[finder.cursor + view]
+        for other in range(views):
+            if (
+                max(
+                    abs(atlas.us[finder.cursor + other] - u),
+                    abs(atlas.vs[finder.cursor + other] - v),
+                )
+                < apart
+            ):
+                for turn in range(direction - 4, direction + 5):
+                    scores[other * DIRECTIONS + turn % DIRECTIONS] = 255
+                least[other] = scores[
+                    other * DIRECTIONS + _least_at(scores, other * DIRECTIONS, DIRECTIONS)
+                ]
+    finder.cursor, finder.views_left = (
+        (finder.cursor + views) % len(atlas.us),
+        finder.views_left - views,
+    )
+    return displaced
+
+
+@kernel
+def weigh_places(finder: Finder, deadline: int) -> bool:
+    """Returns whether a place elsewhere has displaced the belief."""
+    scan, cloud, displaced = finder.tracker.scan, finder.tracker.cloud, False
+    if scan.usable < _LEAST_BEAMS:
+        return False
+    _judge(finder, deadline)
+    usual = finder.usual_misses * scan.usable
+    doubtful = finder.fewest_misses > usual + 2.5 * math.sqrt(usual) + 1
+    if finder.views_left <= 0 and (doubtful or finder.lost):
+        finder.views_left = len(finder.atlas.us)
+    if finder.views_left > 0:
+        atlases.pose_query(finder.query, finder.atlas, scan)
+        finder.best_score = 255
+        while finder.views_left > 0 and now() < deadline:
+            if _look_through_page(finder, deadline):
+                displaced, finder.views_left = True, len(finder.atlas.us)
+        for place in cloud.places[: cloud.place_count]:
+            place.scratch = 1.0
+        _drop_negligible(cloud)
+        finder.lost &= finder.views_left > 0 or cloud.place_count > MAX_PLACES // 2
+    if finder.views_left <= 0:
+        finder.usual_misses += 0.05 * (finder.fewest_misses / scan.usable - finder.usual_misses)
+    return displaced

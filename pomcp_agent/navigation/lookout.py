@@ -1,0 +1,213 @@
+"""The guide for a robot that may be in any of several places that look alike.
+
+Before each search it picks a route: the one that soonest leads to a spot from which the places look
+different, counting the way on to the goal. The search then values states by progress along it.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pomcp_agent.belief.support import Support, state_at
+from pomcp_agent.model.runtime import Runtime
+from pomcp_agent.native.jit import entry_of, inline, kernel
+from pomcp_agent.native.struct import Struct, Words, allocate, struct_at
+from pomcp_agent.native.words import floats_at, word_at
+from pomcp_agent.navigation.body import Body, Pose, carried, scanner_at
+from pomcp_agent.navigation.cloud import MAX_PLACES, PLACE
+from pomcp_agent.navigation.floor import Floor, cast, wrapped
+from pomcp_agent.navigation.routes import FAR, Routes, cost_and_way, steps_to
+from pomcp_agent.navigation.task import GOAL, HEADING, Task, X, Y, worth
+from pomcp_agent.navigation.task import PLACE as PLACE_WORD
+from pomcp_agent.search import guide as guides
+from pomcp_agent.search.guide import BuiltInGuide, GuideCall
+
+_RIVALS, _LEADERS = 4, 2  # places that are weighed, and those whose routes are tried
+_CREDIBLE = 0.01
+_RAYS, _TELLING_RAYS, _TELLING_METRES = 24, 2, 0.7
+_STRIDE, _STRIDES_PER_LOOK, _MAX_STRIDES = 0.25, 4, 400
+_MAX_LOOKS = 160
+_LOYALTY = 3.0  # steps by which another route must beat the one being followed
+
+
+class _Lookout(Struct):
+    floor: Floor
+    body: Body
+    routes: Routes
+    task: Task
+    places: Annotated[NDArray[Any], PLACE]  # (MAX_PLACES + 1)
+    rivals: Words  # (_RIVALS): the heaviest places first
+    rival_count: int
+    goal: int
+    looks_left: int
+    # The chosen route leads to `destination` if the robot is at the place `leader`.
+    leader: int
+    destination: int
+    extra_steps: float
+
+
+_lookout_at = struct_at(_Lookout)
+
+
+@inline
+def _pose(lookout: _Lookout, number: int) -> Pose:
+    place = lookout.places[number]
+    return place.x, place.y, place.heading
+
+
+@inline
+def _gather_places(lookout: _Lookout, belief: Support) -> None:
+    places = lookout.places
+    for place in places:
+        place.x = place.y = place.heading = place.weight = place.misses = 0
+    for index in range(belief.count):
+        state, weight = state_at(belief, index), belief.weights[index] + 1e-300
+        pose, place = floats_at(state), places[min(max(word_at(state, PLACE_WORD), 0), MAX_PLACES)]
+        place.weight += weight
+        share = weight / place.weight
+        place.x += share * (pose[X] - place.x)
+        place.y += share * (pose[Y] - place.y)
+        place.heading += share * wrapped(pose[HEADING] - place.heading)
+    lookout.goal = min(max(word_at(state_at(belief, 0), GOAL), 0), lookout.task.goals - 1)
+    lookout.rival_count = 0
+    for rank in range(_RIVALS):
+        best, most = 0, 0.0
+        for number in range(MAX_PLACES):
+            if places[number].weight > most and not places[number].misses:
+                best, most = number, places[number].weight
+        if rank == 0 or most > _CREDIBLE:
+            places[best].misses, lookout.rivals[rank] = 1, best
+            lookout.rival_count += 1
+        else:
+            return
+
+
+@kernel
+def _look_different(lookout: _Lookout, leader: int, x: float, y: float, heading: float) -> bool:
+    """Whether a scan from the leader's pose would differ from one from any rival's."""
+    floor, body, origin = lookout.floor, lookout.body, _pose(lookout, leader)
+    u, v, cos, sin = scanner_at(floor, body, x, y, heading)
+    for rival in lookout.rivals[: lookout.rival_count]:
+        if rival == leader:
+            continue
+        lookout.looks_left -= 1
+        there = carried((x, y, heading), origin, _pose(lookout, rival))
+        far_u, far_v, far_cos, far_sin = scanner_at(floor, body, there[0], there[1], there[2])
+        telling = 0
+        for ray in range(_RAYS):
+            beam = ray * len(body.angles) // _RAYS
+            ahead, left = body.cosines[beam], body.sines[beam]
+            own = cast(
+                floor, u, v, cos * ahead - sin * left, sin * ahead + cos * left, body.max_range
+            )
+            du, dv = far_cos * ahead - far_sin * left, far_sin * ahead + far_cos * left
+            differs = True
+            for swerve in (0.0, 0.04, -0.04):  # a ray that grazes an edge proves nothing
+                shift = swerve * floor.per_metre
+                differs = (
+                    differs
+                    and abs(
+                        own
+                        - cast(
+                            floor,
+                            far_u - shift * dv,
+                            far_v + shift * du,
+                            du - swerve * dv,
+                            dv + swerve * du,
+                            body.max_range,
+                        )
+                    )
+                    > _TELLING_METRES
+                )
+            telling += differs
+            if telling == _TELLING_RAYS:
+                return True
+    return False
+
+
+@inline
+def _steps_once_known(lookout: _Lookout, leader: int, pose: Pose) -> float:
+    steps, total = 0.0, 0.0
+    for rival in lookout.rivals[: lookout.rival_count]:
+        x, y, heading = carried(pose, _pose(lookout, leader), _pose(lookout, rival))
+        weight = lookout.places[rival].weight + 1e-300
+        steps += weight * min(
+            steps_to(lookout.floor, lookout.routes, lookout.goal, x, y, heading), 300.0
+        )
+        total += weight
+    return steps / total
+
+
+@inline
+def _steps_by_way_of(lookout: _Lookout, leader: int, destination: int, to_beat: float) -> float:
+    floor, routes = lookout.floor, lookout.routes
+    x, y, heading = _pose(lookout, leader)
+    whole = steps_to(floor, routes, destination, x, y, heading)
+    for stride in range(1, _MAX_STRIDES):
+        cost, heading = cost_and_way(floor, routes, destination, x, y)
+        if not 2 * _STRIDE < cost < FAR / 2:
+            break
+        x, y = x + _STRIDE * math.cos(heading), y + _STRIDE * math.sin(heading)
+        if stride % _STRIDES_PER_LOOK == 0:
+            steps = whole - steps_to(floor, routes, destination, x, y, heading)
+            steps += _steps_once_known(lookout, leader, (x, y, heading))
+            if steps >= to_beat or lookout.looks_left <= 0:
+                break
+            if _look_different(lookout, leader, x, y, heading):
+                return steps
+    return math.inf
+
+
+@inline
+def _choose_route(lookout: _Lookout) -> None:
+    floor, routes, count = lookout.floor, lookout.routes, len(lookout.routes.xs)
+    followed, best = lookout.destination, math.inf
+    lookout.leader, lookout.destination, lookout.extra_steps = lookout.rivals[0], lookout.goal, 0.0
+    if lookout.rival_count == 1:
+        return
+    lookout.looks_left = _MAX_LOOKS
+    for turn in range(-2, count):
+        destination = followed if turn == -2 else lookout.goal if turn == -1 else turn
+        for leader in lookout.rivals[: min(lookout.rival_count, _LEADERS)]:
+            handicap = 0.0 if destination == followed else _LOYALTY
+            steps = _steps_by_way_of(lookout, leader, destination, best - handicap)
+            if steps + handicap < best:
+                x, y, heading = _pose(lookout, leader)
+                best, lookout.leader, lookout.destination = steps + handicap, leader, destination
+                lookout.extra_steps = steps - steps_to(floor, routes, destination, x, y, heading)
+
+
+@kernel
+def _serve(frame: GuideCall) -> None:
+    lookout = _lookout_at(frame.subject)
+    if frame.request == guides.ABSORB:
+        _gather_places(lookout, frame.belief)
+        _choose_route(lookout)
+        return
+    state = floats_at(frame.state)
+    x, y, heading = state[X], state[Y], state[HEADING]
+    number = min(max(word_at(frame.state, PLACE_WORD), 0), MAX_PLACES)
+    if number != lookout.leader:
+        x, y, heading = carried(
+            (x, y, heading), _pose(lookout, number), _pose(lookout, lookout.leader)
+        )
+    steps = steps_to(lookout.floor, lookout.routes, lookout.destination, x, y, heading)
+    frame.value = worth(lookout.task, steps + lookout.extra_steps)
+
+
+@dataclass(frozen=True)
+class LookoutGuide(BuiltInGuide):
+    floor: Floor
+    body: Body
+    routes: Routes
+    task: Task
+
+    def attach(self, call: GuideCall, runtime: Runtime) -> object:
+        places, rivals = allocate(MAX_PLACES + 1, PLACE), np.zeros(_RIVALS, np.int64)
+        lookout = _Lookout(**vars(self), places=places, rivals=rivals)
+        call.entry, call.subject = entry_of(_serve, GuideCall), lookout.address
+        call.has_value = call.has_absorb = call.always_absorbs = True
+        return lookout

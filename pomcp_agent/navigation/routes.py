@@ -1,0 +1,172 @@
+"""The cost of driving from anywhere to each of a few destinations."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pomcp_agent.errors import ModelError
+from pomcp_agent.native.jit import inline, kernel, shared
+from pomcp_agent.native.struct import Flags, Floats, Plain, Singles, Words
+from pomcp_agent.navigation.floor import Floor, blend, clearance_at, to_cells, to_metres, wrapped
+
+DESTINATIONS = 24
+FAR = 10_000.0
+_SPACING, _MAX_CELLS = 0.1, 1_000_000
+_ELBOW_ROOM = 0.5  # metres beyond the radius, within which driving is dearer
+_STEPS_PER_METRE, _STEPS_PER_RADIAN = 1.5, 1.3
+
+
+class Routes(Plain):
+    """On a grid of its own. Destination 0 is the goal, if one was given."""
+
+    spacing: float
+    width: int
+    height: int
+    costs: Singles  # (destinations * height * width): metres, counted dearer near walls
+    lengths: Singles  # (goals * height * width): metres by the shortest path
+    xs: Floats  # (destinations)
+    ys: Floats
+    starts: Words  # the cells from which the destinations can be reached
+
+
+@inline
+def _sink(heap: Words, count: int, entry: int) -> None:
+    hole = 0
+    while 2 * hole + 1 < count:
+        child = 2 * hole + 1
+        child += heap[child + 1] < heap[child]
+        if heap[child] >= entry:
+            break
+        heap[hole], hole = heap[child], child
+    heap[hole] = entry
+
+
+@inline
+def _push(heap: Words, hole: int, entry: int) -> None:
+    while hole and heap[(hole - 1) >> 1] > entry:
+        heap[hole], hole = heap[(hole - 1) >> 1], (hole - 1) >> 1
+    heap[hole] = entry
+
+
+@kernel
+def _march(
+    prices: Singles, width: int, source: int, costs: Singles, settled: Flags, heap: Words
+) -> None:
+    """Sethian's fast marching. `settled` enters set for the cells that cannot be crossed."""
+    costs[source], heap[0], count = 0.0, source, 1
+    while count:
+        cell, count = heap[0] & 0xFFFFFF, count - 1
+        _sink(heap, count, heap[count])
+        if settled[cell]:
+            continue
+        settled[cell] = 1
+        for near in (cell - 1, cell + 1, cell - width, cell + width):
+            if settled[near]:
+                continue
+            across = min(costs[near - 1], costs[near + 1])
+            along, price = min(costs[near - width], costs[near + width]), prices[near]
+            gap, cost = abs(across - along), min(across, along) + price
+            if gap < price:
+                cost = 0.5 * (across + along + math.sqrt(2 * price * price - gap * gap))
+            if cost < costs[near] - 1e-4:
+                costs[near] = cost
+                _push(heap, count, int(cost * 1e4) << 24 | near)
+                count += 1
+
+
+def _fields(prices: NDArray[np.float32], passable: NDArray[np.bool_], sources: Words) -> Singles:
+    fields = np.full((len(sources), prices.size), FAR, np.float32)
+    heap = np.empty(4 * prices.size + 2, np.int64)
+    for source, field in zip(sources.tolist(), fields, strict=True):
+        _march(prices.ravel(), prices.shape[1], source, field, (~passable).ravel().view("u1"), heap)
+    return fields.ravel()
+
+
+def _goal_cell(floor: Floor, radius: float, goal: Floats, spacing: float, regions: Words) -> int:
+    u, v = to_cells(floor, *goal)
+    named = f"the goal ({goal[0]:g}, {goal[1]:g})"
+    if (room := clearance_at(floor, u, v)) <= 0:
+        raise ModelError(f"{named} lies in a wall, in unknown space or off the map")
+    rows, columns = regions.nonzero()
+    gaps = np.hypot(
+        *(
+            np.array([columns, rows]).T * spacing
+            + spacing / 2
+            - np.array([u, v]) * floor.resolution
+        ).T
+    )
+    if room < radius or gaps.min() > spacing:
+        raise ModelError(
+            f"{named} is out of reach: it is {room:.2f} m from a wall, "
+            f"and the robot's radius is {radius:g} m"
+        )
+    return int(rows[gaps.argmin()] * regions.shape[1] + columns[gaps.argmin()])
+
+
+def plan_routes(floor: Floor, radius: float, goal: Floats | None, start: Floats | None) -> Routes:
+    from scipy import ndimage  # slow to import
+
+    area = floor.width * floor.height * floor.resolution**2
+    spacing = max(min(_SPACING, max(radius / 2, floor.resolution)), math.sqrt(area / _MAX_CELLS))
+    room = floor.sampled(spacing)
+    inner = np.pad(np.ones(np.subtract(room.shape, 2), bool), 1)
+    regions, count = ndimage.label((room >= radius) & inner)
+    if not count:
+        raise ModelError(f"a robot of radius {radius:g} m fits nowhere on the map")
+    given = [] if goal is None else [_goal_cell(floor, radius, goal, spacing, regions)]
+    region = regions.flat[given[0]] if given else 1 + np.bincount(regions.ravel())[1:].argmax()
+    if start is not None:
+        column, row = (
+            int(part * floor.resolution / spacing) for part in to_cells(floor, *start[:2])
+        )
+        near = regions[max(row - 1, 0) : max(row + 2, 0), max(column - 1, 0) : max(column + 2, 0)]
+        named = f"the start ({start[0]:g}, {start[1]:g})"
+        if clearance_at(floor, *to_cells(floor, *start[:2])) < radius or not near.any():
+            raise ModelError(f"{named} is in a wall, too near one, or off the map")
+        if given and region not in near:
+            raise ModelError(f"the goal is out of reach from {named}")
+        region = region if given else near.max()
+    reachable = regions == region
+    starts = np.flatnonzero(reachable)
+    sources = np.append(given, np.random.default_rng(0).choice(starts, DESTINATIONS)).astype(int)
+    rows, columns = np.divmod(sources, room.shape[1])
+    xs, ys = to_metres(floor, *(np.array([columns, rows]) + 0.5) * spacing * floor.per_metre)
+    if goal is not None:
+        xs[0], ys[0] = goal
+    # A fringe of cells too near the walls gets costs too, which push a robot back out.
+    passable = ndimage.binary_dilation(reachable, np.ones((3, 3)), 2, mask=(room > 0) & inner)
+    crowding = np.clip(1 - (room - radius) / _ELBOW_ROOM, 0, 1)
+    prices = np.where(reachable, 1 + 2 * crowding**2 + 6 * crowding**8, 40) * spacing
+    return Routes(
+        spacing=spacing,
+        width=room.shape[1],
+        height=room.shape[0],
+        costs=_fields(prices.astype(np.float32), passable, sources),
+        lengths=_fields(np.full_like(room, spacing), reachable, sources[: len(given) or None]),
+        xs=xs,
+        ys=ys,
+        starts=starts,
+    )
+
+
+@shared
+def cost_and_way(
+    floor: Floor, routes: Routes, destination: int, x: float, y: float
+) -> tuple[float, float]:
+    """The cost from a place, and the heading in which it falls fastest."""
+    (u, v), scale = to_cells(floor, x, y), floor.resolution / routes.spacing
+    first = destination * routes.width * routes.height
+    cost, across, up = blend(routes.costs, first, routes.width, routes.height, u * scale, v * scale)
+    return cost, math.atan2(-up, -across) + floor.yaw
+
+
+@shared
+def steps_to(
+    floor: Floor, routes: Routes, destination: int, x: float, y: float, heading: float
+) -> float:
+    """Roughly how many actions it takes to get there."""
+    cost, way = cost_and_way(floor, routes, destination, x, y)
+    return _STEPS_PER_METRE * cost + _STEPS_PER_RADIAN * abs(wrapped(way - heading)) * min(
+        cost, 1.0
+    )

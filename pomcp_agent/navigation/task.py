@@ -1,0 +1,42 @@
+"""What the robot can do, and what reaching the goal is worth."""
+
+import math
+
+from pomcp_agent.native.jit import shared
+from pomcp_agent.native.struct import Plain
+
+# Metres ahead, and degrees to the left.
+MOVES = {
+    "forward-1.0": (1.0, 0),
+    "forward-0.5": (0.5, 0),
+    "forward-0.2": (0.2, 0),
+    "left-45": (0.0, 45),
+    "right-45": (0.0, -45),
+    "left-15": (0.0, 15),
+    "right-15": (0.0, -15),
+    "stop": (0.0, 0),
+}
+STOP = len(MOVES) - 1
+# The words of a state that the filter and the guide use.
+X, Y, HEADING, GOAL, PLACE = range(5)
+_PATIENCE = 100.0
+
+
+class Task(Plain):
+    goals: int
+    tolerance: float
+    reward: float
+    wrong_stop_cost: float
+    discount: float
+
+
+@shared
+def worth(task: Task, steps: float) -> float:
+    """The return of stopping at the goal after so many steps.
+
+    Far off, the true return is too flat to steer by, so there it falls on in a straight line.
+    """
+    forever = 1 / (1.000001 - task.discount)
+    near = min(steps + 0.5, _PATIENCE)
+    rate, left = math.log(task.discount - 1e-6), task.reward + forever
+    return left * math.exp(rate * near) * (1 + rate * min(steps + 0.5 - near, 1000.0)) - forever

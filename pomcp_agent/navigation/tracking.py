@@ -1,0 +1,139 @@
+"""One step of the particle filter over poses: resample, move, and weigh by the likelihood field."""
+
+import math
+
+import numpy as np
+
+from pomcp_agent.native.jit import inline, kernel
+from pomcp_agent.native.rng import Rng, draw, scramble
+from pomcp_agent.native.struct import Flags, Floats, Struct, allocate
+from pomcp_agent.navigation.cloud import MAX_PLACES, Cloud, kld_count
+from pomcp_agent.navigation.floor import cell_clearance, tightest, to_cells
+from pomcp_agent.navigation.scan import Scan, misfit
+
+_NORMALS, _BINS = 4096, 1 << 14
+_BINS_PER_METRE, _BINS_PER_RADIAN = 10.0, 12.0
+_LEAST_PER_PLACE = 200
+_INDEPENDENT_BEAMS = 12.0  # beams share the errors of the map, so a scan counts as no more
+_JITTER_METRES, _JITTER_RADIANS = 0.01, 0.004
+_IN_A_WALL = 4.0
+
+
+class Tracker(Struct):
+    cloud: Cloud
+    scan: Scan
+    rng: Rng
+    normals: Floats  # (_NORMALS): looking one up is several times cheaper than drawing it
+    bins: Flags  # (_BINS): a hash set of the bins that hold a particle
+    occupied_bins: int
+    # The motion, in the robot's frame.
+    ahead: float
+    left: float
+    turn: float
+    measured: bool
+
+    def __init__(self, cloud: Cloud, scan: Scan, rng: Rng) -> None:
+        half = np.random.default_rng(0).standard_normal(_NORMALS // 2)
+        normals = np.r_[half, -half] / np.sqrt(np.mean(half**2))
+        super().__init__(
+            cloud=cloud, scan=scan, rng=rng, normals=normals, bins=allocate(_BINS, "u1")
+        )
+
+
+@inline
+def three_normals(tracker: Tracker) -> tuple[float, float, float]:
+    bits, normals, mask = int(draw(tracker.rng) * 2.0**36), tracker.normals, _NORMALS - 1
+    return normals[bits & mask], normals[bits >> 12 & mask], normals[bits >> 24 & mask]
+
+
+@inline
+def wanted_count(tracker: Tracker) -> int:
+    """KLD sampling: the count follows how many bins the last prediction spread over."""
+    return max(kld_count(tracker.occupied_bins), _LEAST_PER_PLACE * tracker.cloud.place_count)
+
+
+@inline
+def _resample(tracker: Tracker, count: int) -> None:
+    """Into `spares`. Half the draws are shared evenly between places, so that none starves."""
+    cloud, total, places, begin, drawn = tracker.cloud, 0.0, 0, 0, 0
+    for number in range(MAX_PLACES + 1):
+        if number < cloud.place_count or (number == MAX_PLACES and cloud.places[number].weight):
+            total, places = total + cloud.places[number].weight, places + 1
+    share = 0.0
+    while begin < cloud.count:
+        number, end, mass = cloud.particles[begin].place, begin, 0.0
+        while end < cloud.count and cloud.particles[end].place == number:
+            mass, end = mass + cloud.particles[end].weight, end + 1
+        share += 0.5 * mass / total + 0.5 / places
+        draws = (count if end == cloud.count else min(int(share * count), count)) - drawn
+        position, source = draw(tracker.rng) * mass / max(draws, 1), begin
+        for index in range(drawn, drawn + draws):
+            while position >= cloud.particles[source].weight and source + 1 < end:
+                position, source = position - cloud.particles[source].weight, source + 1
+            cloud.spares[index] = cloud.particles[source]
+            cloud.spares[index].weight = mass / (total * draws)
+            position += mass / draws
+        begin, drawn = end, drawn + draws
+    cloud.count = count
+
+
+@inline
+def _share_out(cloud: Cloud) -> None:
+    """Turn the costs in `spares` into weights within each place, and keep the place's total."""
+    begin = 0
+    while begin < cloud.count:
+        number, end, least, mass, total = cloud.particles[begin].place, begin, math.inf, 0.0, 0.0
+        while end < cloud.count and cloud.particles[end].place == number:
+            least, mass = min(least, cloud.spares[end].weight), mass + cloud.particles[end].weight
+            end += 1
+        for index in range(begin, end):
+            cloud.particles[index].weight = math.exp(
+                np.float32(max(least - cloud.spares[index].weight, -60.0))
+            )
+            total += cloud.particles[index].weight
+        for index in range(begin, end):
+            cloud.particles[index].weight *= mass / total
+        begin = end
+
+
+@kernel
+def track(tracker: Tracker, count: int) -> None:
+    cloud, scan = tracker.cloud, tracker.scan
+    floor, body, bins, occupied = scan.floor, scan.body, tracker.bins, 0
+    _resample(tracker, count)
+    length = math.hypot(tracker.ahead, tracker.left)
+    activity = min(1.0, length / 0.2 + abs(tracker.turn) / 0.26)  # a whole step has all the noise
+    turn_noise = body.turn_noise * math.sqrt(activity) + _JITTER_RADIANS
+    sharpness = min(1.0, _INDEPENDENT_BEAMS / max(scan.hits, 1)) * 0.5 / scan.deviation**2
+    bins.fill(0)
+    for index in range(count):
+        source, particle = cloud.spares[index], cloud.particles[index]
+        first, second, third = three_normals(tracker)
+        swerve, stretch = turn_noise * first, 1 + body.distance_noise * second
+        ahead = stretch * (tracker.ahead - 0.5 * swerve * tracker.left) + _JITTER_METRES * second
+        left = stretch * (tracker.left + 0.5 * swerve * tracker.ahead)
+        left += (_JITTER_METRES + 0.02 * length) * third
+        heading = source.heading + tracker.turn + swerve
+        heading += math.tau * ((heading < -math.pi) - (heading > math.pi))
+        cos, sin = math.cos(np.float32(source.heading)), math.sin(np.float32(source.heading))
+        x, y = source.x + cos * ahead - sin * left, source.y + sin * ahead + cos * left
+        u, v = to_cells(floor, x, y)
+        room = cell_clearance(floor, u, v)
+        if not tracker.measured and room < body.radius + length and length and first * third > -0.2:
+            # A blocked robot stays put. Some particles pass, in case it scraped by.
+            old_u, old_v = to_cells(floor, source.x, source.y)
+            if tightest(floor, old_u, old_v, u - old_u, v - old_v, body.radius) < body.radius:
+                x, y, u, v, room = source.x, source.y, old_u, old_v, body.radius
+        particle.x, particle.y, particle.heading = x, y, heading
+        particle.weight, particle.place = source.weight, source.place
+        key = int(x * _BINS_PER_METRE + 1e6) << 32 ^ int(y * _BINS_PER_METRE + 1e6) << 8
+        slot = scramble(key ^ int(heading * _BINS_PER_RADIAN + 64)) & (_BINS - 1)
+        occupied, bins[slot] = occupied + (bins[slot] == 0), 1
+        turned = np.float32(heading - floor.yaw)
+        cos, sin = math.cos(turned), math.sin(turned)
+        u += (cos * body.mount_x - sin * body.mount_y) * floor.per_metre
+        v += (sin * body.mount_x + cos * body.mount_y) * floor.per_metre
+        cost = sharpness * misfit(scan, u, v, cos, sin, scan.tolerance)
+        source.weight = cost + _IN_A_WALL * (room < 0)
+    tracker.occupied_bins = occupied
+    _share_out(cloud)

@@ -1,0 +1,302 @@
+"""The localization task as a model."""
+
+import copy
+import math
+import numbers
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pomcp_agent.belief.base import Belief
+from pomcp_agent.errors import ModelError
+from pomcp_agent.formats.ros_map import OccupancyMap, load_map
+from pomcp_agent.model.contract import Model
+from pomcp_agent.model.runtime import Runtime
+from pomcp_agent.native.rng import Rng
+from pomcp_agent.native.struct import Floats
+from pomcp_agent.navigation.atlas import Atlas
+from pomcp_agent.navigation.belief import PoseBelief
+from pomcp_agent.navigation.body import Body, scanner_at
+from pomcp_agent.navigation.floor import (
+    Floor,
+    cast,
+    cell_clearance,
+    clearance_at,
+    tightest,
+    to_cells,
+    to_metres,
+    wrapped,
+)
+from pomcp_agent.navigation.lookout import LookoutGuide
+from pomcp_agent.navigation.routes import Routes, plan_routes, steps_to
+from pomcp_agent.navigation.task import MOVES, STOP, Task, worth
+
+MAX_BEAMS = 4096
+_SEARCH_BEAMS, _SEARCH_BLUR = 6, 0.2
+_MARGIN, _MARGIN_COST = 0.12, 0.3  # the search pays up to this share of a collision for a near miss
+_START_TRIES = 1000
+
+
+class State(NamedTuple):
+    x: float
+    y: float
+    heading: float
+    goal: int = 0  # an index into `goals`
+    place: int = 0  # states of the belief that lie together share one
+    steps_left: int = 1 << 40
+    collided: bool = False
+    stopped: bool = False
+
+
+def _numbers(name: str, given: Any, form: str) -> Floats:
+    size = form.count(",") + 1
+    if np.shape(given) != (size,) or not all(isinstance(part, numbers.Real) for part in given):
+        raise ModelError(f"{name} must be [{form}], not {given!r}")
+    if not np.isfinite(given).all():
+        raise ModelError(f"{name} must be finite, not {given!r}")
+    return np.array(given, np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class MapWorld(Model):
+    """Metres and radians, in the map frame. docs/navigation.md describes the parameters."""
+
+    map: OccupancyMap | str | os.PathLike[str]
+    goal: Sequence[float] | None = None
+    start: Sequence[float] | None = None
+    start_spread: Sequence[float] = (0.25, 0.25)
+    radius: float = 0.2
+    distance_noise: float = 0.1
+    turn_noise: float = math.radians(3)
+    beams: int | Sequence[float] = 60
+    field_of_view: float = math.tau
+    mount: Sequence[float] = (0.0, 0.0, 0.0)
+    max_range: float = 8.0
+    range_noise: float = 0.05
+    outliers: float = 0.05
+    goal_tolerance: float = 0.5
+    goal_reward: float = 100.0
+    wrong_stop_cost: float = 250.0
+    collision_cost: float = 100.0
+    discount: float = 0.99
+
+    actions = tuple(MOVES)
+    bounds_check = False  # every index is clamped to its grid
+    # What `coarse` changes.
+    beam_stride, blur, margin_cost = 1, 0.0, 0.0
+
+    def __post_init__(self) -> None:
+        for name in ("radius", "max_range", "goal_tolerance", "field_of_view"):
+            if not 0 < getattr(self, name) < 1000:
+                raise ModelError(f"{name} must be a positive number, not {getattr(self, name)!r}")
+        for name in ("distance_noise", "turn_noise", "range_noise", "outliers"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise ModelError(f"{name} must lie from 0 to 1, not {getattr(self, name)!r}")
+        if self.field_of_view > math.tau + 0.01:
+            raise ModelError(f"field_of_view is in radians, so not {self.field_of_view!r}")
+        for table in ("body", "start_law", "routes"):
+            getattr(self, table)
+
+    @cached_property
+    def grid(self) -> OccupancyMap:
+        return self.map if isinstance(self.map, OccupancyMap) else load_map(self.map)
+
+    @cached_property
+    def floor(self) -> Floor:
+        return Floor.of(self.grid)
+
+    @cached_property
+    def body(self) -> Body:
+        beams, span = self.beams, self.field_of_view
+        if not 0 < (beams if isinstance(beams, int) else np.size(beams)) <= MAX_BEAMS:
+            raise ModelError(f"there must be from 1 to {MAX_BEAMS:,} beams")
+        if isinstance(beams, int):
+            beams = np.linspace(
+                -span / 2, span / 2, beams, endpoint=span < math.tau - 0.01
+            ).tolist()
+        x, y, yaw = _numbers("mount", self.mount, "x, y, yaw")
+        angles = yaw + _numbers("beams", beams, ",".join(["angle"] * np.size(beams)))
+        advances, degrees = np.array(list(MOVES.values()), np.float64).T.copy()
+        alike = ("radius", "distance_noise", "turn_noise", "max_range", "range_noise", "outliers")
+        return Body(
+            **{name: float(getattr(self, name)) for name in alike},
+            advances=advances,
+            turns=np.radians(degrees),
+            mount_x=x,
+            mount_y=y,
+            angles=angles,
+            cosines=np.cos(angles),
+            sines=np.sin(angles),
+        )
+
+    @cached_property
+    def start_law(self) -> Floats:
+        """x, y, heading, and the deviations of place and heading; empty if the start is unknown."""
+        spread = _numbers("start_spread", self.start_spread, "metres, radians")
+        known = self.start is not None
+        return np.r_[_numbers("start", self.start, "x, y, yaw"), spread] if known else np.zeros(0)
+
+    @cached_property
+    def routes(self) -> Routes:
+        goal = None if self.goal is None else _numbers("goal", self.goal, "x, y")
+        return plan_routes(
+            self.floor, self.radius, goal, None if self.start is None else self.start_law
+        )
+
+    @cached_property
+    def atlas(self) -> Atlas:
+        return Atlas.of(self.floor, self.body)
+
+    @cached_property
+    def goals(self) -> Floats:
+        """(goals, 2): the given goal, or those that episodes draw from."""
+        return np.column_stack((self.routes.xs, self.routes.ys))[: None if self.goal is None else 1]
+
+    @cached_property
+    def task(self) -> Task:
+        return Task(
+            goals=len(self.goals),
+            tolerance=float(self.goal_tolerance),
+            reward=float(self.goal_reward),
+            wrong_stop_cost=float(self.wrong_stop_cost),
+            discount=float(self.discount),
+        )
+
+    @cached_property
+    def max_steps(self) -> int:
+        lengths = self.routes.lengths.reshape(len(self.goals), -1)[:, self.routes.starts]
+        return 100 + int(8 * lengths.max())
+
+    def _draw_pose(self, rng: Rng) -> tuple[float, float, float]:
+        law, routes = self.start_law, self.routes
+        for _ in range(_START_TRIES):
+            if len(law):
+                x, y = rng.normal(law[0], law[3]), rng.normal(law[1], law[3])
+                heading = rng.normal(law[2], law[4])
+            else:
+                row, column = divmod(rng.choice(routes.starts), routes.width)
+                scale, heading = routes.spacing * self.floor.per_metre, math.tau * rng.random()
+                u, v = (column + rng.random()) * scale, (row + rng.random()) * scale
+                x, y = to_metres(self.floor, u, v)
+            u, v = to_cells(self.floor, x, y)
+            if clearance_at(self.floor, u, v) >= self.body.radius:
+                break
+        return x, y, wrapped(heading)
+
+    def initial(self, rng: Rng) -> State:
+        (x, y, heading), goal, routes = (
+            self._draw_pose(rng),
+            rng.integers(len(self.goals)),
+            self.routes,
+        )
+        (u, v), scale = to_cells(self.floor, x, y), self.floor.resolution / routes.spacing
+        row = min(max(int(v * scale), 0), routes.height - 1)
+        cell = row * routes.width + min(max(int(u * scale), 0), routes.width - 1)
+        length = routes.lengths[goal * routes.width * routes.height + cell]
+        return State(
+            x, y, heading, goal, 0, min(100 + int(8 * length), self.max_steps), False, False
+        )
+
+    def initial_observation(self, state: State, rng: Rng) -> Floats:
+        """The ranges. If the goal is drawn, its x and y follow."""
+        body, beams = self.body, len(self.body.angles)
+        reading = np.full(beams + 2 * (len(self.goals) > 1), np.nan)
+        u, v, cos, sin = scanner_at(self.floor, body, state.x, state.y, state.heading)
+        for beam in range(0, beams, self.beam_stride):
+            ahead, left = body.cosines[beam], body.sines[beam]
+            du, dv = cos * ahead - sin * left, sin * ahead + cos * left
+            distance = cast(self.floor, u, v, du, dv, body.max_range)
+            if rng.random() < body.outliers:
+                distance = rng.random() * body.max_range
+            elif distance < body.max_range and self.beam_stride == 1:
+                distance = min(max(rng.normal(distance, body.range_noise), 0.0), body.max_range)
+            reading[beam] = distance
+        if len(reading) > beams:
+            reading[beams], reading[beams + 1] = self.goal_of(state)
+        return reading
+
+    def step(self, state: State, action: int, rng: Rng) -> tuple[State, Floats, float, bool]:
+        x, y, heading, goal, place, steps_left, collided, _ = state
+        floor, body, reward = self.floor, self.body, -1.0
+        if action == STOP:
+            reward = self.task.reward if self.at_goal(state) else -self.task.wrong_stop_cost
+        else:
+            swerve = body.turn_noise * rng.standard_normal()
+            if body.advances[action]:
+                length = body.advances[action] * (1 + body.distance_noise * rng.standard_normal())
+                east, north = (
+                    length * math.cos(heading + swerve / 2),
+                    length * math.sin(heading + swerve / 2),
+                )
+                (u, v), (far_u, far_v) = to_cells(floor, x, y), to_cells(floor, x + east, y + north)
+                gap = (
+                    tightest(floor, u, v, far_u - u, far_v - v, body.radius + _MARGIN) - body.radius
+                )
+                if gap < 0:
+                    reward, collided = reward - self.collision_cost, True
+                else:
+                    x, y = x + east, y + north
+                    reward -= self.margin_cost * (1 - gap / _MARGIN) ** 2
+            heading = wrapped(heading + body.turns[action] + swerve)
+        after = State(x, y, heading, goal, place, steps_left - 1, collided, action == STOP)
+        return after, self.initial_observation(after, rng), reward, after.stopped or steps_left <= 1
+
+    def log_likelihood(self, action: int, next_state: State, observation: Floats) -> float:
+        """A likelihood field: how near each beam ends to a wall."""
+        floor, body, beams = self.floor, self.body, len(self.body.angles)
+        if len(observation) > beams:
+            x, y = self.goal_of(next_state)
+            if abs(x - observation[beams]) + abs(y - observation[beams + 1]) > 1e-3:
+                return -math.inf
+        u, v, cos, sin = scanner_at(floor, body, next_state.x, next_state.y, next_state.heading)
+        total, variance = 0.0, body.range_noise**2 + floor.resolution**2 + self.blur**2
+        for beam in range(0, beams, self.beam_stride):
+            if 0 < observation[beam] < body.max_range:
+                ahead = observation[beam] * floor.per_metre * body.cosines[beam]
+                left = observation[beam] * floor.per_metre * body.sines[beam]
+                gap = cell_clearance(
+                    floor, u + cos * ahead - sin * left, v + sin * ahead + cos * left
+                )
+                total -= min(0.5 * gap * gap / variance, 4.0)
+        return total
+
+    def goal_of(self, state: State) -> tuple[float, float]:
+        goal = min(max(state.goal, 0), len(self.goals) - 1)
+        return self.goals[goal, 0], self.goals[goal, 1]
+
+    def at_goal(self, state: State) -> bool:
+        x, y = self.goal_of(state)
+        tolerance = self.task.tolerance * (0.75 if self.blur else 1.0)
+        return (state.x - x) ** 2 + (state.y - y) ** 2 <= tolerance**2
+
+    def success(self, state: State) -> bool:
+        return state.stopped and not state.collided and self.at_goal(state)
+
+    def state_value(self, state: State) -> float:
+        goal = min(max(state.goal, 0), len(self.goals) - 1)
+        return worth(
+            self.task, steps_to(self.floor, self.routes, goal, state.x, state.y, state.heading)
+        )
+
+    def hypothesis(self, state: State) -> int:
+        return state.place
+
+    def coarse(self) -> "MapWorld":
+        """A few blurred beams, a smaller goal, and a cost for passing close to a wall."""
+        rough = copy.copy(self)
+        vars(rough).update(
+            beam_stride=max(2, len(self.body.angles) // _SEARCH_BEAMS),
+            blur=_SEARCH_BLUR,
+            margin_cost=_MARGIN_COST * self.collision_cost,
+        )
+        return rough
+
+    def guide(self) -> LookoutGuide:
+        return LookoutGuide(self.floor, self.body, self.routes, self.task)
+
+    def own_belief(self, runtime: Runtime, particles: int | None, budget: float | None) -> Belief:
+        return PoseBelief(runtime, self, particles, budget)
