@@ -68,10 +68,11 @@ class Belief(abc.ABC):
                 return motion
         raise PomcpError(f"control must be {size} finite numbers, {form}, not {control!r}")
 
-    def _thinned(self, states: Words, weights: Floats, most: int) -> tuple[Words, Floats]:
+    @staticmethod
+    def _thinned(states: Words, weights: Floats, most: int, offset: float) -> tuple[Words, Floats]:
         if len(states) <= most:
             return states, weights
-        quantiles = (np.arange(most) + self._sampler.random()) / most
+        quantiles = (np.arange(most) + offset) / most
         drawn = np.searchsorted(np.cumsum(weights)[:-1], quantiles)
         kept, copies = np.unique(drawn, return_counts=True)
         return states[kept], copies / most
@@ -101,6 +102,18 @@ class Belief(abc.ABC):
         count = self.support.count
         chosen = self._sampler.choice(count, n, p=self.support.weights[:count])
         return [self._state(index) for index in chosen.tolist()]
+
+    def digest(self, most: int) -> tuple[Any, Floats]:
+        """At most so many weighted states, as one state whose parts have a leading axis."""
+        support = self.support
+        rows = support.states[: support.count * support.words].reshape(support.count, -1)
+        rows, weights = self._thinned(rows, support.weights[: support.count], most, 0.5)
+        return self._runtime.state.columns(rows.copy()), weights.copy()
+
+    def entropy(self) -> float:
+        """In bits, over the distinct states held."""
+        weights = self.support.weights[: self.support.count]
+        return float(abs(weights @ np.log2(np.maximum(weights, 1e-300))))
 
     def _table(self) -> TableModel:
         if not isinstance(self._runtime.model, TableModel):

@@ -138,6 +138,11 @@ class GaussianBelief(Belief):
     def sample(self, n: int = 1) -> list[Any]:
         return list(self._sampler.multivariate_normal(self.mean, self.covariance, n, method="eigh"))
 
+    def entropy(self) -> float:
+        """The differential entropy, in bits."""
+        spreads = np.maximum(np.linalg.eigvalsh(self.covariance), 1e-300)
+        return float(np.log2(math.tau * math.e * spreads).sum() / 2)
+
     def _start(self, observed: bool) -> bool:
         return self._settle(self._model.start_mean, self._model.start_covariance, observed)
 

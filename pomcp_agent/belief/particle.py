@@ -85,7 +85,7 @@ class ParticleBelief(Belief):
     def _replace(self, states: Words, weights: Floats) -> None:
         particles, support = self._particles, self.support
         particles.incomplete = len(states) > self.capacity
-        states, weights = self._thinned(states, weights, self.capacity)
+        states, weights = self._thinned(states, weights, self.capacity, self._sampler.random())
         count = support.count = len(states)
         support.states[: states.size], support.weights[:count] = states.ravel(), weights
         particles.log_weights[:count], particles.roots[:count] = np.log(weights), np.sqrt(weights)

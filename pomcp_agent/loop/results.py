@@ -29,6 +29,22 @@ class TickTimes:
         self.count += 1
         self._longest_ns = max(self._longest_ns, nanoseconds)
 
+    def sparse(self) -> list[list[int]]:
+        """Rows of a bin and its count, then the longest tick."""
+        bins = np.flatnonzero(self._counts)
+        return [bins.tolist(), self._counts[bins].tolist(), [self._longest_ns]]
+
+    def merge(self, sparse: list[list[int]]) -> None:
+        bins, counts, (longest,) = sparse
+        self._counts[bins] += np.array(counts, np.int64)
+        self.count, self._longest_ns = self.count + sum(counts), max(self._longest_ns, longest)
+
+    def milliseconds(self) -> dict[str, float | None]:
+        percents = {"p50": 50, "p99": 99, "p99.5": 99.5, "max": 100}
+        return {
+            name: 1e3 * self.percentile(p) if self.count else None for name, p in percents.items()
+        }
+
     def percentile(self, percent: float) -> float:
         """In seconds; NaN before the first tick."""
         if not self.count:
@@ -76,7 +92,7 @@ class Results:
         def known(figure: float) -> float | None:
             return None if math.isnan(figure) else figure
 
-        finished, percents = len(self.episodes), {"p50": 50, "p99": 99, "p99.5": 99.5, "max": 100}
+        finished = len(self.episodes)
         return {
             "episodes": finished,
             "mean_return": known(self.mean_return),
@@ -84,9 +100,7 @@ class Results:
             "success_rate": self.success_rate,
             "mean_steps": sum(e.steps for e in self.episodes) / finished if finished else None,
             "ticks": self.ticks.count,
-            "tick_ms": {
-                name: known(1e3 * self.ticks.percentile(p)) for name, p in percents.items()
-            },
+            "tick_ms": self.ticks.milliseconds(),
             "missed_deadlines": self.missed_deadlines,
             "simulations_per_tick": self.simulations / max(self.ticks.count, 1),
             "fallbacks": self.fallbacks,

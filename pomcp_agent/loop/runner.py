@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import numbers
+import os
 from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Any, Protocol
@@ -12,6 +13,7 @@ from pomcp_agent.controller import Controller
 from pomcp_agent.decision import Decision
 from pomcp_agent.errors import PomcpError, check_count
 from pomcp_agent.loop.metronome import Metronome
+from pomcp_agent.loop.record import Recorder
 from pomcp_agent.loop.results import Episode, Results
 from pomcp_agent.loop.simulator import Simulator
 
@@ -51,6 +53,7 @@ class _Loop:
         self.robot: Robot = _Simulated(robot) if isinstance(robot, Simulator) else robot
         self.metronome = None if rate is None else Metronome(rate)
         self.max_steps = max_steps
+        self.recorder: Recorder | None = None
 
     def _tick(self, decide: Callable[..., Decision], *evidence: Any) -> Decision:
         budget, results = self.agent.budget, self.results
@@ -70,13 +73,16 @@ class _Loop:
         return decision
 
     def episode(self, on_step: Callable[[Decision, Any, float], None] | None) -> Episode:
-        self.agent.reset(self.robot.reset())
+        observation, reward = self.robot.reset(), 0.0
+        self.agent.reset(observation)
         if self.metronome:
             self.metronome.restart()
         decision = self._tick(self.agent.act)
         discounted, total, weight = 0.0, 0.0, 1.0
         for steps in itertools.count(1):
             self.robot.act(decision.action)
+            if self.recorder:  # while the robot moves, and not in a tick
+                self.recorder.step(decision, observation, reward)
             if self.metronome:
                 self.metronome.wait()
             observation, reward, done = self.robot.sense()
@@ -87,7 +93,10 @@ class _Loop:
             if done or steps == self.max_steps:
                 break
             decision = self._tick(self.agent.step, observation)
-        return Episode(discounted, total, steps, getattr(self.given, "success", None))
+        episode = Episode(discounted, total, steps, getattr(self.given, "success", None))
+        if self.recorder:
+            self.recorder.end(episode, observation, reward)
+        return episode
 
 
 def run(
@@ -98,6 +107,7 @@ def run(
     rate: float | None = None,
     max_steps: int | None = None,
     seed: int | None = None,
+    record: str | os.PathLike[str] | Recorder | None = None,
     on_step: Callable[[Decision, Any, float], None] | None = None,
     on_episode: Callable[[Episode], None] | None = None,
 ) -> Results:
@@ -121,6 +131,9 @@ def run(
     with contextlib.ExitStack() as cleanup:
         if hasattr(robot, "stop"):
             cleanup.callback(robot.stop)
+        if record is not None:
+            recorder = record if isinstance(record, Recorder) else Recorder(record)
+            loop.recorder = cleanup.enter_context(recorder.watching(agent, robot))
         try:
             for number in range(episodes):
                 if seed is not None:

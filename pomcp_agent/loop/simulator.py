@@ -38,10 +38,11 @@ class Simulator:
         """Start an episode. Returns the first observation, or None if the model gives none."""
         self.steps, self.terminal = 0, False
         self._connection.ask(requests.INITIAL, 0, target=self._state)
-        if not self._runtime.has("initial_observation"):
-            return None
-        self._connection.ask(requests.INITIAL_OBSERVATION, self._state, 0, 0, self._observation)
-        return self._runtime.observation.read(self._observation)
+        self.first_observation = None
+        if self._runtime.has("initial_observation"):
+            self._connection.ask(requests.INITIAL_OBSERVATION, self._state, 0, 0, self._observation)
+            self.first_observation = self._runtime.observation.read(self._observation)
+        return self.first_observation
 
     def step(self, action: int | str) -> tuple[Any, float, bool]:
         """Returns (observation, reward, done). `done` also marks the horizon or `max_steps`."""
@@ -73,6 +74,11 @@ class Simulator:
     def state(self, state: Any) -> None:
         self._runtime.write_state(self._spare, state)
         self._state, self._spare, self.terminal = self._spare, self._state, False
+
+    @property
+    def previous_state(self) -> Any:
+        """The true state before the last step."""
+        return self._runtime.state.read(self._spare)
 
     @property
     def success(self) -> bool | None:

@@ -97,6 +97,10 @@ class Layout:
     def write(self, address: int, value: Any) -> None:
         raise NotImplementedError
 
+    def columns(self, rows: Any) -> Any:
+        """Many values, one a row of words, as one value whose parts have a leading axis."""
+        raise NotImplementedError
+
     def emit_read(self, context: Any, builder: Any, address: Any, writable: bool = False) -> Any:
         raise NotImplementedError
 
@@ -142,6 +146,9 @@ class Scalar(Layout):
                 raise LayoutError(f"expected {self.dtype}, found {value!r}")
             value = int(value)
         _CTYPES[self.dtype].from_address(address).value = value
+
+    def columns(self, rows: Any) -> Any:
+        return rows[:, 0] != 0 if self.dtype == "bool" else rows[:, 0].view(self.dtype)
 
     def _stored(self) -> Any:
         return types.int64 if self.dtype == "bool" else self.kind()
@@ -191,6 +198,10 @@ class FixedArray(Layout):
 
     def read(self, address: int) -> Any:
         return self._view(address).copy()
+
+    def columns(self, rows: Any) -> Any:
+        held = np.ascontiguousarray(rows[:, : self.words]).view(np.uint8)[:, : self._bytes]
+        return held.copy().view(self.dtype).reshape(-1, *self.shape)
 
     def write(self, address: int, value: Any) -> None:
         array = np.asarray(value)
@@ -270,7 +281,12 @@ class Group(Layout):
         return Group(tuple(item.widen(dtype) for item, dtype in pairs), self.container)
 
     def read(self, address: int) -> Any:
-        values = [item.read(address + offset) for offset, item in self._placed()]
+        return self.gather([item.read(address + offset) for offset, item in self._placed()])
+
+    def columns(self, rows: Any) -> Any:
+        return self.gather([item.columns(rows[:, at // WORD :]) for at, item in self._placed()])
+
+    def gather(self, values: list[Any]) -> Any:
         return tuple(values) if self.container is tuple else self.container(*values)
 
     def write(self, address: int, value: Any) -> None:

@@ -33,13 +33,16 @@ class Atlas(Plain):
     @classmethod
     def of(cls, floor: Floor, body: Body) -> "Atlas":
         area = np.count_nonzero(floor.clearance > 0) * floor.resolution**2
-        spacing = max(min(_SPACING, math.sqrt(area / 200)), math.sqrt(area / _MAX_VIEWS))
+        spacing = max(
+            min(_SPACING, max(math.sqrt(area / 2000), floor.resolution)),
+            math.sqrt(area / _MAX_VIEWS),
+        )
         least = max(body.radius - math.hypot(body.mount_x, body.mount_y) - spacing / 2, 0.0)
         vs, us = (
             (part + 0.5) * spacing * floor.per_metre
             for part in (floor.sampled(spacing) > least).nonzero()
         )
-        unit = _UNIT * max(spacing / _SPACING, 0.5)
+        unit = _UNIT * max(spacing / _SPACING, 0.6)
         ranges = np.zeros(len(us) * 2 * DIRECTIONS, np.uint8)
         atlas = cls(us=us, vs=vs, unit=unit, reach=min(body.max_range, 255 * unit), ranges=ranges)
         _survey(atlas, floor)

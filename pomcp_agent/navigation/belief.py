@@ -18,7 +18,7 @@ from pomcp_agent.native.struct import Floats, Struct, Words
 from pomcp_agent.native.words import address_of, copy_words, floats_at, words_at
 from pomcp_agent.navigation import scan as scans
 from pomcp_agent.navigation.cloud import MAX_PLACES, Cloud, find_places, heaviest_place
-from pomcp_agent.navigation.finding import SEEDS, Finder, weigh_places
+from pomcp_agent.navigation.finding import SEEDS, SWEEPS, Finder, weigh_places
 from pomcp_agent.navigation.floor import wrapped
 from pomcp_agent.navigation.routes import Routes
 from pomcp_agent.navigation.scan import Scan
@@ -41,7 +41,6 @@ class _Filter(Struct):
     support: Support
     finder: Finder
     routes: Routes
-    goals: int
     template: Words  # the words of a state that the filter does not track
     evidence: Floats
     limit: int  # particles; the cloud has more room, for new places
@@ -104,13 +103,13 @@ def _publish(filter: _Filter) -> None:
     for action in range(STOP):
         distance = scan.body.advances[action]
         support.allowed[action] = not (distance and _is_blocked(scan, distance))
-    support.allowed[STOP] = not filter.finder.lost
+    support.allowed[STOP] = not (filter.finder.lost and filter.finder.sweeps < SWEEPS)
 
 
 @inline
 def _read_goal(filter: _Filter, beams: int) -> None:
     least, routes = math.inf, filter.routes
-    for goal in range(filter.goals if len(filter.evidence) > beams else 0):
+    for goal in range(routes.goals if len(filter.evidence) > beams else 0):
         gap = math.hypot(
             routes.xs[goal] - filter.evidence[beams], routes.ys[goal] - filter.evidence[beams + 1]
         )
@@ -128,7 +127,7 @@ def _adopt(filter: _Filter, count: int) -> None:
         particle.x, particle.y, particle.heading = state[X], state[Y], wrapped(state[HEADING])
         particle.weight = support.weights[index]
     copy_words(address_of(filter.template, 0), state_at(support, 0), support.words)
-    filter.template[GOAL] = min(max(filter.template[GOAL], 0), filter.goals - 1)
+    filter.template[GOAL] = min(max(filter.template[GOAL], 0), filter.routes.goals - 1)
     filter.template[_STEPS_LEFT], cloud.count, finder.tracker.occupied_bins = NEVER, count, count
     finder.views_left, finder.tracker.scan.hits = 0, 0
     find_places(cloud)
@@ -187,7 +186,6 @@ class PoseBelief(Belief):
             support=self.support,
             finder=self._finder,
             routes=world.routes,
-            goals=len(world.goals),
             template=np.zeros(runtime.state.words, np.int64),
             evidence=self._evidence[:-1].view(np.float64),
             limit=limit,
@@ -206,9 +204,15 @@ class PoseBelief(Belief):
         moments = self._filter.moments.copy()
         return PoseEstimate(moments[:3], moments[3:12].reshape(3, 3), float(moments[12]))
 
+    def entropy(self) -> float:
+        """In bits, over the separate places where the robot may be."""
+        cloud = self._tracker.cloud
+        weights = cloud.places["weight"][: cloud.place_count]
+        return float(abs(weights @ np.log2(weights / weights.sum()) / weights.sum()))
+
     def _start(self, observed: bool) -> bool:
         finder, window = self._finder, self._start_window
-        finder.lost, finder.cursor = not self._knows_start, 0
+        finder.lost, finder.cursor, finder.sweeps = not self._knows_start, 0, 0
         finder.usual_misses = self._body.outliers + 0.01
         self._connection.run(_draw_prior, self._filter, min(self._filter.limit, _FIRST_PARTICLES))
         deadline = NEVER if window is None else time.perf_counter_ns() + window
@@ -229,7 +233,7 @@ class PoseBelief(Belief):
     def _replace(self, states: Words, weights: Floats) -> None:
         if not np.isfinite(states[:, :GOAL].view(np.float64)).all():
             raise PomcpError("a pose must be finite")
-        states, weights = self._thinned(states, weights, self._filter.limit)
+        states, weights = self._thinned(states, weights, self._filter.limit, self._sampler.random())
         self.support.states[: states.size] = states.ravel()
         self.support.weights[: len(states)], self._finder.lost = weights, False
         _adopt(self._filter, len(states))

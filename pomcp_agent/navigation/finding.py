@@ -19,6 +19,7 @@ from pomcp_agent.navigation.scan import misses, refined
 from pomcp_agent.navigation.tracking import Tracker, three_normals
 
 SEEDS = 16  # particles that start a new place
+SWEEPS = 3  # each with another scan, since one may miss the true place
 _PAGE, _TRIES_PER_PAGE = 512, 32  # views that are matched at a time
 _PER_MISS, _FORGIVEN = 1.5, 1.0  # log odds for each miss beyond those that chance explains
 _NEGLIGIBLE, _HEALING = 1e-4, 0.05
@@ -34,6 +35,7 @@ class Finder(Struct):
     fewest_misses: int
     usual_misses: float  # a share of the beams, while the robot is not lost
     lost: bool  # a new place is as credible as those that the belief holds
+    sweeps: int  # through the whole map, since it was lost
     cursor: int
     views_left: int  # to look through
     best_score: int
@@ -211,11 +213,12 @@ def weigh_places(finder: Finder, deadline: int) -> bool:
         finder.best_score = 255
         while finder.views_left > 0 and now() < deadline:
             if _look_through_page(finder, deadline):
-                displaced, finder.views_left = True, len(finder.atlas.us)
+                displaced, finder.views_left, finder.sweeps = True, len(finder.atlas.us), 0
         for place in cloud.places[: cloud.place_count]:
             place.scratch = 1.0
         _drop_negligible(cloud)
-        finder.lost &= finder.views_left > 0 or cloud.place_count > MAX_PLACES // 2
+        finder.sweeps += finder.views_left <= 0
+        finder.lost &= finder.sweeps < SWEEPS or cloud.place_count > MAX_PLACES // 2
     if finder.views_left <= 0:
         finder.usual_misses += 0.05 * (finder.fewest_misses / scan.usable - finder.usual_misses)
     return displaced

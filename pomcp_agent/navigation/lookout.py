@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 from pomcp_agent.belief.support import Support, state_at
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.native.jit import entry_of, inline, kernel
-from pomcp_agent.native.struct import Struct, Words, allocate, struct_at
+from pomcp_agent.native.rng import scramble
+from pomcp_agent.native.struct import Flags, Struct, Words, allocate, struct_at
 from pomcp_agent.native.words import floats_at, word_at
 from pomcp_agent.navigation.body import Body, Pose, carried, scanner_at
 from pomcp_agent.navigation.cloud import MAX_PLACES, PLACE
 from pomcp_agent.navigation.floor import Floor, cast, wrapped
 from pomcp_agent.navigation.routes import FAR, Routes, cost_and_way, steps_to
-from pomcp_agent.navigation.task import GOAL, HEADING, Task, X, Y, worth
+from pomcp_agent.navigation.task import GOAL, HEADING, STOP, Task, X, Y, worth
 from pomcp_agent.navigation.task import PLACE as PLACE_WORD
 from pomcp_agent.search import guide as guides
 from pomcp_agent.search.guide import BuiltInGuide, GuideCall
@@ -29,7 +30,8 @@ _RIVALS, _LEADERS = 4, 2  # places that are weighed, and those whose routes are 
 _CREDIBLE = 0.01
 _RAYS, _TELLING_RAYS, _TELLING_METRES = 24, 2, 0.7
 _STRIDE, _STRIDES_PER_LOOK, _MAX_STRIDES = 0.25, 4, 400
-_MAX_LOOKS = 160
+_MAX_LOOKS, _SPOTS = 300, 4096
+_UNSEEN, _ALIKE, _DIFFERENT = range(3)
 _LOYALTY = 3.0  # steps by which another route must beat the one being followed
 
 
@@ -43,10 +45,12 @@ class _Lookout(Struct):
     rival_count: int
     goal: int
     looks_left: int
+    spots: Flags  # (_SPOTS): a hash table of what each look found, since routes share corridors
     # The chosen route leads to `destination` if the robot is at the place `leader`.
     leader: int
     destination: int
     extra_steps: float
+    gamble: float  # the expected loss at the goal, if no route tells the places apart
 
 
 _lookout_at = struct_at(_Lookout)
@@ -71,7 +75,7 @@ def _gather_places(lookout: _Lookout, belief: Support) -> None:
         place.x += share * (pose[X] - place.x)
         place.y += share * (pose[Y] - place.y)
         place.heading += share * wrapped(pose[HEADING] - place.heading)
-    lookout.goal = min(max(word_at(state_at(belief, 0), GOAL), 0), lookout.task.goals - 1)
+    lookout.goal = min(max(word_at(state_at(belief, 0), GOAL), 0), lookout.routes.goals - 1)
     lookout.rival_count = 0
     for rank in range(_RIVALS):
         best, most = 0, 0.0
@@ -148,15 +152,18 @@ def _steps_by_way_of(lookout: _Lookout, leader: int, destination: int, to_beat: 
     whole = steps_to(floor, routes, destination, x, y, heading)
     for stride in range(1, _MAX_STRIDES):
         cost, heading = cost_and_way(floor, routes, destination, x, y)
-        if not 2 * _STRIDE < cost < FAR / 2:
+        if not _STRIDE < cost < FAR / 2:
             break
         x, y = x + _STRIDE * math.cos(heading), y + _STRIDE * math.sin(heading)
-        if stride % _STRIDES_PER_LOOK == 0:
+        if stride % _STRIDES_PER_LOOK == 0 or (cost < 2 * _STRIDE and stride > 2):
             steps = whole - steps_to(floor, routes, destination, x, y, heading)
             steps += _steps_once_known(lookout, leader, (x, y, heading))
+            spot = scramble(int(2 * x + 1e6) << 32 ^ int(2 * y + 1e6) << 8 ^ leader) & (_SPOTS - 1)
             if steps >= to_beat or lookout.looks_left <= 0:
                 break
-            if _look_different(lookout, leader, x, y, heading):
+            if lookout.spots[spot] == _UNSEEN:
+                lookout.spots[spot] = _ALIKE + _look_different(lookout, leader, x, y, heading)
+            if lookout.spots[spot] == _DIFFERENT:
                 return steps
     return math.inf
 
@@ -166,9 +173,10 @@ def _choose_route(lookout: _Lookout) -> None:
     floor, routes, count = lookout.floor, lookout.routes, len(lookout.routes.xs)
     followed, best = lookout.destination, math.inf
     lookout.leader, lookout.destination, lookout.extra_steps = lookout.rivals[0], lookout.goal, 0.0
+    lookout.looks_left, lookout.gamble = _MAX_LOOKS, 0.0
     if lookout.rival_count == 1:
         return
-    lookout.looks_left = _MAX_LOOKS
+    lookout.spots.fill(_UNSEEN)
     for turn in range(-2, count):
         destination = followed if turn == -2 else lookout.goal if turn == -1 else turn
         for leader in lookout.rivals[: min(lookout.rival_count, _LEADERS)]:
@@ -178,6 +186,23 @@ def _choose_route(lookout: _Lookout) -> None:
                 x, y, heading = _pose(lookout, leader)
                 best, lookout.leader, lookout.destination = steps + handicap, leader, destination
                 lookout.extra_steps = steps - steps_to(floor, routes, destination, x, y, heading)
+    if best == math.inf and lookout.looks_left > 0:
+        doubt = 1 - lookout.places[lookout.leader].weight
+        lookout.gamble = 1.2 * doubt * (lookout.task.reward + lookout.task.wrong_stop_cost)
+
+
+@inline
+def _prefer(lookout: _Lookout, frame: GuideCall, x: float, y: float, heading: float) -> None:
+    """Drive if facing the way, and else turn toward it."""
+    cost, way = cost_and_way(lookout.floor, lookout.routes, lookout.destination, x, y)
+    body, off = lookout.body, wrapped(way - heading)
+    for action in range(STOP):
+        left = abs(off - body.turns[action])
+        if body.advances[action]:
+            frame.preferences[action] = left < 0.35 and body.advances[action] < cost + 0.3
+        else:
+            frame.preferences[action] = left < abs(off)
+    frame.preferences[STOP] = lookout.destination == lookout.goal and cost < 1.0
 
 
 @kernel
@@ -194,8 +219,11 @@ def _serve(frame: GuideCall) -> None:
         x, y, heading = carried(
             (x, y, heading), _pose(lookout, number), _pose(lookout, lookout.leader)
         )
+    if frame.request == guides.PREFERENCE:
+        _prefer(lookout, frame, x, y, heading)
+        return
     steps = steps_to(lookout.floor, lookout.routes, lookout.destination, x, y, heading)
-    frame.value = worth(lookout.task, steps + lookout.extra_steps)
+    frame.value = worth(lookout.task, steps + lookout.extra_steps) - lookout.gamble
 
 
 @dataclass(frozen=True)
@@ -207,7 +235,7 @@ class LookoutGuide(BuiltInGuide):
 
     def attach(self, call: GuideCall, runtime: Runtime) -> object:
         places, rivals = allocate(MAX_PLACES + 1, PLACE), np.zeros(_RIVALS, np.int64)
-        lookout = _Lookout(**vars(self), places=places, rivals=rivals)
+        lookout = _Lookout(**vars(self), places=places, rivals=rivals, spots=allocate(_SPOTS, "u1"))
         call.entry, call.subject = entry_of(_serve, GuideCall), lookout.address
-        call.has_value = call.has_absorb = call.always_absorbs = True
+        call.has_value = call.has_preference = call.has_absorb = call.always_absorbs = True
         return lookout

@@ -10,7 +10,7 @@ from pomcp_agent.native.jit import inline, kernel, shared
 from pomcp_agent.native.struct import Flags, Floats, Plain, Singles, Words
 from pomcp_agent.navigation.floor import Floor, blend, clearance_at, to_cells, to_metres, wrapped
 
-DESTINATIONS = 24
+GOALS, _DESTINATIONS = 24, 36
 FAR = 10_000.0
 _SPACING, _MAX_CELLS = 0.1, 1_000_000
 _ELBOW_ROOM = 0.5  # metres beyond the radius, within which driving is dearer
@@ -18,11 +18,12 @@ _STEPS_PER_METRE, _STEPS_PER_RADIAN = 1.5, 1.3
 
 
 class Routes(Plain):
-    """On a grid of its own. Destination 0 is the goal, if one was given."""
+    """On a grid of its own. The first destinations are the goals: the given one, or drawn ones."""
 
     spacing: float
     width: int
     height: int
+    goals: int
     costs: Singles  # (destinations * height * width): metres, counted dearer near walls
     lengths: Singles  # (goals * height * width): metres by the shortest path
     xs: Floats  # (destinations)
@@ -75,12 +76,11 @@ def _march(
                 count += 1
 
 
-def _fields(prices: NDArray[np.float32], passable: NDArray[np.bool_], sources: Words) -> Singles:
-    fields = np.full((len(sources), prices.size), FAR, np.float32)
-    heap = np.empty(4 * prices.size + 2, np.int64)
-    for source, field in zip(sources.tolist(), fields, strict=True):
-        _march(prices.ravel(), prices.shape[1], source, field, (~passable).ravel().view("u1"), heap)
-    return fields.ravel()
+def _field(prices: NDArray[np.floating], passable: NDArray[np.bool_], source: int) -> Singles:
+    field, heap = np.full(prices.size, FAR, np.float32), np.empty(4 * prices.size + 2, np.int64)
+    settled = (~passable).ravel().view(np.uint8)
+    _march(prices.astype(np.float32).ravel(), prices.shape[1], source, field, settled, heap)
+    return field
 
 
 def _goal_cell(floor: Floor, radius: float, goal: Floats, spacing: float, regions: Words) -> int:
@@ -129,21 +129,30 @@ def plan_routes(floor: Floor, radius: float, goal: Floats | None, start: Floats 
         region = region if given else near.max()
     reachable = regions == region
     starts = np.flatnonzero(reachable)
-    sources = np.append(given, np.random.default_rng(0).choice(starts, DESTINATIONS)).astype(int)
-    rows, columns = np.divmod(sources, room.shape[1])
-    xs, ys = to_metres(floor, *(np.array([columns, rows]) + 0.5) * spacing * floor.per_metre)
-    if goal is not None:
-        xs[0], ys[0] = goal
+    goals = given or np.random.default_rng(0).choice(starts, GOALS).tolist()
     # A fringe of cells too near the walls gets costs too, which push a robot back out.
     passable = ndimage.binary_dilation(reachable, np.ones((3, 3)), 2, mask=(room > 0) & inner)
     crowding = np.clip(1 - (room - radius) / _ELBOW_ROOM, 0, 1)
     prices = np.where(reachable, 1 + 2 * crowding**2 + 6 * crowding**8, 40) * spacing
+    sources, costs = list(goals), [_field(prices, passable, goal) for goal in goals]
+    roomy = starts[crowding.flat[starts] <= max(0.2, crowding.flat[starts].min())]
+    nearest = np.min([field[roomy] for field in costs], axis=0)
+    while len(sources) < _DESTINATIONS:  # the far corners, from which new things can be seen
+        sources.append(int(roomy[nearest.argmax()]))
+        costs.append(_field(prices, passable, sources[-1]))
+        nearest = np.minimum(nearest, costs[-1][roomy])
+    rows, columns = np.divmod(sources, room.shape[1])
+    xs, ys = to_metres(floor, *(np.array([columns, rows]) + 0.5) * spacing * floor.per_metre)
+    if goal is not None:
+        xs[0], ys[0] = goal
+    even = np.full_like(room, spacing)
     return Routes(
         spacing=spacing,
         width=room.shape[1],
         height=room.shape[0],
-        costs=_fields(prices.astype(np.float32), passable, sources),
-        lengths=_fields(np.full_like(room, spacing), reachable, sources[: len(given) or None]),
+        goals=len(goals),
+        costs=np.concatenate(costs),
+        lengths=np.concatenate([_field(even, reachable, goal) for goal in goals]),
         xs=xs,
         ys=ys,
         starts=starts,

@@ -23,7 +23,6 @@ _PATIENCE = 100.0
 
 
 class Task(Plain):
-    goals: int
     tolerance: float
     reward: float
     wrong_stop_cost: float

@@ -154,12 +154,11 @@ class MapWorld(Model):
     @cached_property
     def goals(self) -> Floats:
         """(goals, 2): the given goal, or those that episodes draw from."""
-        return np.column_stack((self.routes.xs, self.routes.ys))[: None if self.goal is None else 1]
+        return np.column_stack((self.routes.xs, self.routes.ys))[: self.routes.goals]
 
     @cached_property
     def task(self) -> Task:
         return Task(
-            goals=len(self.goals),
             tolerance=float(self.goal_tolerance),
             reward=float(self.goal_reward),
             wrong_stop_cost=float(self.wrong_stop_cost),
