@@ -3,6 +3,8 @@ from .agent import PolicyAgent as PolicyAgent
 from .baselines import Baseline as Baseline
 from .belief.base import Belief as Belief
 from .belief.gaussian import LinearGaussian as LinearGaussian
+from .bench.runner import benchmark as benchmark
+from .bench.suite import Suite as Suite
 from .decision import Decision as Decision
 from .errors import FormatError as FormatError
 from .errors import ModelError as ModelError

@@ -59,6 +59,7 @@ class Agent(Controller):
         if preset == "textbook" and guide not in ("auto", "none"):
             raise PomcpError("the textbook preset takes no guide")
         budget = None if budget is None else check_budget(budget)
+        self.preset = preset
         self.simulations = None if simulations is None else int(simulations)
         super().__init__(model, budget, particles, belief, compile)
         self.guide, chosen = self._choose_guide("none" if preset == "textbook" else guide)

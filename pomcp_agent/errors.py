@@ -1,8 +1,10 @@
 """The errors that the library raises for bad input."""
 
 import difflib
+import importlib
 import numbers
 from collections.abc import Iterable
+from typing import Any
 
 
 class PomcpError(ValueError):
@@ -25,6 +27,17 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:
         return f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?"
     listed = ", ".join(choices[:12]) + (", ..." if len(choices) > 12 else "")
     return f"unknown {kind} {name!r}" + (f"; choose from {listed}" if choices else "")
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module:
+            raise
+        raise PomcpError(
+            f"this needs {module}. In your clone of pomcp-agent, run: pip install '.[{extra}]'"
+        ) from None
 
 
 def check_count(name: str, count: object) -> int:

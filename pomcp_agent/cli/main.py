@@ -126,6 +126,23 @@ def convert(
     convert_world(world, param or [], out, json)
 
 
+@app.command()
+def bench(
+    suite: Annotated[Path, typer.Argument(help="A suite .yaml.", show_default=False)],
+    out: Annotated[Path | None, _option("Default: SUITE-results.", metavar="FOLDER")] = None,
+    episodes: Annotated[int | None, _option("Default: the suite's own.")] = None,
+    seed: Annotated[int | None, _option("Default: the suite's own.")] = None,
+    workers: Annotated[int | None, _option("Local processes. Default: one a core.")] = None,
+    scheduler: Annotated[str | None, _option("Run on Dask.", metavar="ADDRESS")] = None,
+    json: Json = False,
+) -> None:
+    """Compare planners on worlds at several budgets. A rerun resumes where the last one stopped."""
+    from pomcp_agent.cli.bench import run_suite
+
+    overrides = {"episodes": episodes, "seed": seed}
+    raise typer.Exit(run_suite(suite, out, overrides, workers, scheduler, json))
+
+
 def main() -> None:
     try:
         app(prog_name="pomcp")

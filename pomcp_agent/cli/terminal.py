@@ -2,16 +2,49 @@
 
 import contextlib
 import json
+import time
 from collections.abc import Iterator
 from typing import Any
 
 from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.formats.yaml_file import parse_value
 
 INTERRUPTED = 130
+_REDRAW_SECONDS = 0.1
 progress_console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+class Bar:
+    """Draws from the caller's own thread, since a drawing thread would delay ticks."""
+
+    def __init__(self, title: str, unit: str) -> None:
+        self._progress = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TextColumn(unit),
+            TimeRemainingColumn(),
+            console=progress_console,
+            auto_refresh=False,
+            transient=True,
+            disable=not progress_console.is_terminal,
+        )
+        self._task, self._drawn = self._progress.add_task(title, total=None), 0.0
+
+    def __enter__(self) -> "Bar":
+        self._progress.start()
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._progress.stop()
+
+    def show(self, done: int, total: int) -> None:
+        if time.monotonic() > self._drawn + _REDRAW_SECONDS:
+            self._progress.update(self._task, completed=done, total=total, refresh=True)
+            self._drawn = time.monotonic()
 
 
 @contextlib.contextmanager

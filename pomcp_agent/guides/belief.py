@@ -220,7 +220,7 @@ class BeliefGuide(BuiltInGuide):
                 f"but the model has {tables.state_count:,} and {len(tables.actions)}"
             )
         self.policy, self.tables = policy, tables
-        self._scale, self._valued, self._by_hypothesis = scale, valued, by_hypothesis
+        self.scale, self._valued, self._by_hypothesis = scale, valued, by_hypothesis
 
     def attach(self, call: GuideCall, runtime: Runtime) -> object:
         tables, policy = self.tables, self.policy
@@ -239,7 +239,7 @@ class BeliefGuide(BuiltInGuide):
             states=Catalogue.of(sampled.census.states if sampled else nothing),
             observations=Catalogue.of(sampled.census.observations if sampled else nothing),
             layers=policy.layers,
-            scale=self._scale,
+            scale=self.scale,
             room=min(max(largest, min(tables.state_count, 32)), _MAX_ROOM),
             threshold=1e-4 if self._valued else 0.0,
             root_end=space.bottom,

@@ -23,10 +23,11 @@ class TickTimes:
     def __init__(self) -> None:
         self._counts = np.zeros(_BINS_PER_OCTAVE * _OCTAVES, np.int64)
         self.count = self._longest_ns = 0
+        self.seconds = 0.0
 
     def add(self, nanoseconds: int) -> None:
         self._counts[int(math.log2(nanoseconds + 1) * _BINS_PER_OCTAVE)] += 1
-        self.count += 1
+        self.count, self.seconds = self.count + 1, self.seconds + nanoseconds / 1e9
         self._longest_ns = max(self._longest_ns, nanoseconds)
 
     def sparse(self) -> list[list[int]]:

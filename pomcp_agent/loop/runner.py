@@ -99,6 +99,10 @@ class _Loop:
         return episode
 
 
+def episode_seed(seed: int, episode: int) -> int:
+    return (seed << 32) + episode
+
+
 def run(
     agent: Controller,
     robot: Robot | Simulator,
@@ -106,6 +110,7 @@ def run(
     episodes: int = 1,
     rate: float | None = None,
     max_steps: int | None = None,
+    first_episode: int = 0,
     seed: int | None = None,
     record: str | os.PathLike[str] | Recorder | None = None,
     on_step: Callable[[Decision, Any, float], None] | None = None,
@@ -135,11 +140,11 @@ def run(
             recorder = record if isinstance(record, Recorder) else Recorder(record)
             loop.recorder = cleanup.enter_context(recorder.watching(agent, robot))
         try:
-            for number in range(episodes):
+            for number in range(first_episode, first_episode + episodes):
                 if seed is not None:
-                    agent.seed(episode_seed := (seed << 32) + number)
+                    agent.seed(episode_seed(seed, number))
                     if isinstance(robot, Simulator):
-                        robot.seed(episode_seed)
+                        robot.seed(episode_seed(seed, number))
                 loop.results.episodes.append(episode := loop.episode(on_step))
                 if on_episode:
                     on_episode(episode)

@@ -63,17 +63,31 @@ def _drop_negligible(cloud: Cloud) -> None:
     reweigh(cloud)
 
 
+@inline
+def _move_place(cloud: Cloud, number: int, x: float, y: float, heading: float) -> None:
+    place = cloud.places[number]
+    for particle in cloud.particles[: cloud.count]:
+        if particle.place == number:
+            particle.x, particle.y = particle.x + x - place.x, particle.y + y - place.y
+            particle.heading = wrapped(particle.heading + heading - place.heading)
+    place.x, place.y, place.heading = x, y, wrapped(heading)
+
+
 @kernel
 def _judge(finder: Finder, deadline: int) -> None:
     scan, cloud, fewest = finder.tracker.scan, finder.tracker.cloud, 1 << 30
     places, most = cloud.places[: cloud.place_count], 0.0
     for place in places:
         most = max(most, place.weight)
-    for place in places:
+    for number, place in enumerate(places):
         place.misses = -1
         if place.weight >= _NEGLIGIBLE * most and (fewest == 1 << 30 or now() < deadline):
             x, y, heading = refined(scan, place.x, place.y, place.heading, 0.04)
             place.misses = misses(scan, x, y, heading)
+            if not is_near(place, x, y, heading, 0.1) and (
+                misses(scan, place.x, place.y, place.heading) > place.misses + 2
+            ):
+                _move_place(cloud, number, x, y, heading)
             fewest = min(fewest, place.misses)
     for place in places:
         place.misses = fewest if place.misses < 0 else place.misses
@@ -87,11 +101,13 @@ def _judge(finder: Finder, deadline: int) -> None:
 
 
 @inline
-def _is_known(cloud: Cloud, x: float, y: float, heading: float) -> bool:
-    known = False
+def _is_held(finder: Finder, x: float, y: float, heading: float) -> bool:
+    """Whether a place near the pose is as good as any. One that is not may be a poor fit of it."""
+    cloud, held = finder.tracker.cloud, False
     for place in cloud.places[: cloud.place_count]:
-        known |= is_near(place, x, y, heading, 0.6)
-    return known
+        good = place.weight > 0.5 and place.misses <= finder.fewest_misses + 1
+        held |= good and is_near(place, x, y, heading, 0.3)
+    return held
 
 
 @inline
@@ -118,11 +134,11 @@ def _consider(finder: Finder, view: int, direction: int) -> bool:
     """Add a place for a match, if it is credible. Returns whether it displaced the belief."""
     tracker, scan, cloud = finder.tracker, finder.tracker.scan, finder.tracker.cloud
     x, y, heading = atlases.pose_of(finder.atlas, scan.floor, scan.body, view, direction)
-    if _is_known(cloud, x, y, heading):
+    if _is_held(finder, x, y, heading):
         return False
     x, y, heading = refined(scan, x, y, heading, 0.08)
     u, v = to_cells(scan.floor, x, y)
-    if _is_known(cloud, x, y, heading) or clearance_at(scan.floor, u, v) < scan.body.radius / 2:
+    if _is_held(finder, x, y, heading) or clearance_at(scan.floor, u, v) < scan.body.radius / 2:
         return False
     missed = misses(scan, x, y, heading)
     lead, displaced = finder.fewest_misses - missed, not finder.lost
@@ -131,13 +147,16 @@ def _consider(finder: Finder, view: int, direction: int) -> bool:
     weight = _odds(finder, -lead)
     if weight < _NEGLIGIBLE:
         return False
-    if lead > 0:
-        for place in cloud.places[: cloud.place_count]:
-            place.scratch = _odds(finder, place.misses - missed) / _odds(
-                finder, place.misses - missed - lead
-            )
-        finder.fewest_misses, finder.lost = missed, True
-        reweigh(cloud)
+    gain = max(lead, 0)
+    for place in cloud.places[: cloud.place_count]:
+        behind = place.misses - finder.fewest_misses
+        place.scratch = _odds(finder, behind + gain) / _odds(finder, behind)
+        if is_near(place, x, y, heading, 1.0):
+            if place.weight > 0.5 * weight and place.misses <= missed:
+                return False
+            place.scratch = 0.0  # the new fit takes over from it
+    finder.fewest_misses, finder.lost = finder.fewest_misses - gain, True
+    reweigh(cloud)
     if _make_room(finder, weight):
         place = cloud.places[cloud.place_count]
         place.x, place.y, place.heading = x, y, wrapped(heading)

@@ -1,0 +1,1 @@
+"""Benchmarks of worlds by planners by budgets, on shared seeds."""

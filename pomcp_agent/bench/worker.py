@@ -1,0 +1,101 @@
+"""Plays a batch of one cell's episodes, in whichever process it is sent to."""
+
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import filelock
+import loky
+import platformdirs
+
+from pomcp_agent.bench.planners import build_planner, knowledge_of
+from pomcp_agent.bench.suite import Cell
+from pomcp_agent.bench.variates import variate_for
+from pomcp_agent.errors import PomcpError
+from pomcp_agent.loop.runner import episode_seed, run
+from pomcp_agent.loop.simulator import Simulator
+
+_ONE_AT_A_TIME = threading.Lock()  # threads of one worker would share the interpreter's lock
+_KEPT = 4
+_built: dict[str, Any] = {}
+
+
+class Batch(NamedTuple):
+    key: str
+    world_key: str
+    cell: Cell
+    seed: int
+    episodes: list[int]
+    max_steps: int | None
+
+
+@contextlib.contextmanager
+def _a_core() -> Iterator[None]:
+    """One of as many locks as this machine has cores, whatever processes ask."""
+    folder = platformdirs.user_cache_path("pomcp-agent", ensure_exists=True)
+    for core in itertools.cycle(range(loky.cpu_count())):
+        lock = filelock.FileLock(folder / f"core-{core}.lock")
+        with contextlib.suppress(filelock.Timeout):
+            lock.acquire(blocking=False)
+            break
+        time.sleep(0.005)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _kept(key: str, build: Any) -> Any:
+    _built[key] = _built.pop(key) if key in _built else build()
+    while len(_built) > _KEPT:
+        del _built[next(iter(_built))]
+    return _built[key]
+
+
+def _play(batch: Batch) -> Iterator[dict[str, Any]]:
+    def stage() -> Any:
+        world = batch.cell.world.world()
+        return world, Simulator(world), variate_for(world)
+
+    world, simulator, variate = _kept(batch.world_key, stage)
+    planner = _kept(batch.key, lambda: build_planner(batch.cell.planner, world, batch.cell.budget))
+    for number in batch.episodes:
+        if variate:
+            variate.begin(episode_seed(batch.seed, number))
+        results = run(
+            planner,
+            simulator,
+            seed=batch.seed,
+            first_episode=number,
+            max_steps=batch.max_steps,
+            on_step=variate and (lambda made, seen, _: variate.step(simulator, made.action, seen)),
+        )
+        if results.interrupted:
+            return
+        episode = results.episodes[0]
+        yield {
+            "key": batch.key,
+            "episode": number,
+            "return": episode.discounted_return,
+            "estimate": variate.finish(simulator) if variate else episode.discounted_return,
+            "variate": variate.name if variate else "none",
+            "knowledge": knowledge_of(planner),
+            "steps": episode.steps,
+            "success": episode.success,
+            "simulations": results.simulations,
+            "missed": results.missed_deadlines,
+            "seconds": results.ticks.seconds,
+            "ticks": results.ticks.sparse(),
+        }
+
+
+def play(batch: Batch) -> list[dict[str, Any]]:
+    timed = batch.cell.budget.seconds is not None
+    try:
+        with _ONE_AT_A_TIME, _a_core() if timed else contextlib.nullcontext():
+            return list(_play(batch))
+    except PomcpError as error:
+        raise PomcpError(f"{batch.cell.planner.name} on {batch.cell.world.name}: {error}") from None
