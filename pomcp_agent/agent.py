@@ -11,7 +11,7 @@ from pomcp_agent.guides.choice import GUIDES, GuideSetting, choose_guide, guide_
 from pomcp_agent.model.contract import Model
 from pomcp_agent.native.clock import NEVER
 from pomcp_agent.search.guide import Guide
-from pomcp_agent.search.planner import PRESETS, Planner
+from pomcp_agent.search.planner import PRESETS, Planner, Textbook
 from pomcp_agent.search.printing import format_tree
 
 DEFAULT_BUDGET = 0.010
@@ -63,8 +63,9 @@ class Agent(Controller):
         self.simulations = None if simulations is None else int(simulations)
         super().__init__(model, budget, particles, belief, compile)
         self.guide, chosen = self._choose_guide("none" if preset == "textbook" else guide)
+        textbook = Textbook() if preset == "textbook" else None
         self._planner = Planner(
-            self._runtime.for_search, self.belief, chosen, preset, budget, self.simulations
+            self._runtime.for_search, self.belief, chosen, textbook, budget, self.simulations
         )
         self._belief_edits = self.belief.edits
         self._warm_up(seed)

@@ -24,12 +24,6 @@ _SAMPLES = 256
 
 
 @kernel
-def _label(call: Call, support: Support, labels: Words) -> None:
-    for index in range(support.count):
-        labels[index] = model_calls.hypothesis(call, state_at(support, index))
-
-
-@kernel
 def _look_ahead(
     call: Call, support: Support, chosen: Words, scratch: Words, totals: Floats, visits: Words
 ) -> None:
@@ -100,10 +94,7 @@ class Baseline(Controller):
         weights = support.weights[: support.count]
         if self.rule == "qmdp":
             return weights
-        labels = np.arange(support.count)
-        if self._runtime.has("hypothesis"):
-            self._connection.run(_label, self._connection.call, support, labels)
-            labels = np.unique(labels, return_inverse=True)[1]
+        labels = self.belief.hypotheses()
         return weights * (labels == np.bincount(labels, weights).argmax())
 
     def _decide(self, began: int, budget: float | None) -> Decision:

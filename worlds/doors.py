@@ -18,6 +18,8 @@ SEES_FLOOR, SEES_WALL, SEES_OPEN, SEES_CLOSED = range(4)
 SIDE_TURNS = (0, 3, 1, 2)  # quarter turns clockwise to the front, left, right and back
 MAX_CELLS, MAX_DOORS = 250_000, 10_000
 MAX_SKETCH_POSES = 4000
+SHADES = np.array([(70, 76, 86), (250, 250, 250), (150, 105, 60), (0, 158, 115), (213, 60, 40)])
+OPEN_SHADE = (240, 226, 205)
 
 
 class State(NamedTuple):
@@ -294,3 +296,50 @@ class Doors(pa.Model):
             terminal=np.flatnonzero(kind >= GOAL).tolist(),
             discount=self.discount,
         )
+
+    def draw(self, ax: Any, trail: list[Any], belief: Any, weights: NDArray[np.float64]) -> None:
+        """The plan, a blue wedge for each likely pose, and the true robot in orange."""
+        width, picture = self.grid.shape[1], SHADES[self.grid]
+        if trail:
+            picture.reshape(-1, 3)[np.flatnonzero(self.kinds == DOOR)[trail[-1].open == 1]] = (
+                OPEN_SHADE
+            )
+        ax.imshow(picture.astype(np.uint8))
+        ax.set(xlim=(0.5, width - 1.5), ylim=(len(self.grid) - 1.5, 0.5))
+        ax.set_axis_off()
+        for cell in np.flatnonzero(self.kinds >= GOAL):
+            style = {"ha": "center", "va": "center", "color": "white", "weight": "bold"}
+            ax.text(cell % width, cell // width, SYMBOLS[self.kinds[cell]], **style)
+        poses, which = np.unique(4 * belief.cell + belief.heading, return_inverse=True)
+        rows, columns = np.divmod(poses // 4, width)
+        size = 0.45 + 0.55 * np.sqrt(
+            np.bincount(which, weights) / np.bincount(which, weights).max()
+        )
+        turn = poses % 4 * np.pi / 2
+        wedge = {"pivot": "middle", "scale_units": "x", "scale": 1.15, "units": "x", "width": 0.1}
+        wedge |= {"headwidth": 8, "headlength": 9, "headaxislength": 7}
+        ax.quiver(
+            columns,
+            rows,
+            size * np.sin(turn),
+            size * np.cos(turn),
+            color="#0072B2",
+            alpha=size,
+            **wedge,
+        )
+        if trail:
+            rows, columns = np.divmod([state.cell for state in trail], width)
+            ax.plot(columns, rows, color="#E69F00", linewidth=1.5, zorder=0.5)
+            ax.plot(
+                columns[-1],
+                rows[-1],
+                "o",
+                ms=min(420 / width, 30),
+                mfc="none",
+                mec="#E69F00",
+                mew=2.5,
+            )
+        legend = (
+            "blue: belief    orange: true robot    brown: closed door    G: goal    S: stairwell"
+        )
+        ax.text(0.5, -0.03, legend, transform=ax.transAxes, ha="center", va="top", fontsize=9)

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pomcp_agent.belief.support import Support
+from pomcp_agent.belief.support import Support, label_states
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.model.runtime import Connection, Runtime
 from pomcp_agent.model.tables import TOLERANCE, TableModel
 from pomcp_agent.native.layout import WORD
 from pomcp_agent.native.rng import Stream, stream_seed
 from pomcp_agent.native.struct import Floats, Words
+
+_SMALL_LABELS = 1 << 16
 
 
 class Belief(abc.ABC):
@@ -110,9 +112,19 @@ class Belief(abc.ABC):
         rows, weights = self._thinned(rows, support.weights[: support.count], most, 0.5)
         return self._runtime.state.columns(rows.copy()), weights.copy()
 
+    def hypotheses(self) -> Words:
+        """For each state held, a small number that it shares with those of its `hypothesis`."""
+        labels = np.arange(self.support.count)
+        if not self._runtime.has("hypothesis"):
+            return labels
+        self._connection.run(label_states, self._connection.call, self.support, labels)
+        if 0 <= labels.min() <= labels.max() < _SMALL_LABELS:
+            return labels
+        return np.unique(labels, return_inverse=True)[1]
+
     def entropy(self) -> float:
-        """In bits, over the distinct states held."""
-        weights = self.support.weights[: self.support.count]
+        """In bits, over the model's hypotheses, or else over the distinct states held."""
+        weights = np.bincount(self.hypotheses(), self.support.weights[: self.support.count])
         return float(abs(weights @ np.log2(np.maximum(weights, 1e-300))))
 
     def _table(self) -> TableModel:

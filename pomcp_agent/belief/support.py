@@ -73,6 +73,12 @@ def _allow_likeliest(support: Support, call: Call) -> None:
 
 
 @kernel
+def label_states(call: Call, support: Support, labels: Words) -> None:
+    for index in range(support.count):
+        labels[index] = model.hypothesis(call, state_at(support, index))
+
+
+@kernel
 def publish(support: Support, call: Call, check_legality: bool) -> float:
     """Normalise the weights and index them for sampling. Returns their former total.
 

@@ -97,7 +97,7 @@ def _distinct(what: str, items: list[Any], names: list[str]) -> list[Any]:
 
 
 class Suite:
-    """A world or planner is a name, an object, or a mapping with options. See docs/benchmarking.md."""
+    """A world or planner is a name, an object, or a mapping with options."""
 
     def __init__(
         self,

@@ -6,6 +6,7 @@ from typing import Any
 from pomcp_agent.cli.launch import open_launch
 from pomcp_agent.cli.terminal import parse_params, print_json, print_rows, progress_console
 from pomcp_agent.errors import PomcpError
+from pomcp_agent.formats.ros_map import OccupancyMap
 from pomcp_agent.model.contract import Names, declare, provides
 from pomcp_agent.model.diagnosis import blame
 
@@ -40,6 +41,9 @@ def show_info(world: str, pairs: list[str], as_json: bool) -> None:
         "episode_steps": declared.episode_steps,
         "methods": methods,
     }
+    if isinstance(grid := getattr(model, "grid", None), OccupancyMap):
+        facts |= {"width": grid.cells.shape[1], "height": grid.cells.shape[0]}
+        facts |= {"resolution": grid.resolution, **grid.counts()}
     if as_json:
         observations = declared.observations and declared.observations.names
         print_json(

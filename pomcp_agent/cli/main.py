@@ -33,6 +33,8 @@ Params = Annotated[
     list[str] | None,
     _option("A parameter of the world; repeatable.", "--param", "-p", metavar="NAME=VALUE"),
 ]
+Plot = Annotated[Path | None, _option("Draw an episode's last step.", metavar="FILE")]
+Gif = Annotated[Path | None, _option("Animate an episode.", metavar="FILE")]
 Json = Annotated[bool, _option("Print JSON.", "--json")]
 Compile = Annotated[
     bool | None, _option("Uncompiled, the model can be debugged.", "--compile/--no-compile")
@@ -46,7 +48,7 @@ def run(
         str | None, _option("Time for each tick. Default: 10ms.", metavar="TIME")
     ] = None,
     simulations: Annotated[int | None, _option("Most simulations a tick. Alone: no clock.")] = None,
-    episodes: Annotated[int | None, _option("Default: 10.")] = None,
+    episodes: Annotated[int | None, _option("Default: 10, or 1 with a picture.")] = None,
     seed: Annotated[int | None, _option("Default: drawn, and reported.")] = None,
     rate: Annotated[str | None, _option("Ticks a second. Default: flat out.", metavar="HZ")] = None,
     max_steps: Annotated[int | None, _option("End each episode by this step.")] = None,
@@ -63,17 +65,34 @@ def run(
     compile: Compile = None,
     param: Params = None,
     trace: Annotated[bool, _option("Print each step to stderr.", "--trace")] = False,
+    live: Annotated[bool, _option("Watch in a window. Default rate: 5.", "--live")] = False,
+    record: Annotated[Path | None, _option("Save every step.", metavar="FILE")] = None,
+    plot: Plot = None,
+    gif: Gif = None,
     json: Json = False,
 ) -> None:
     """Run an agent in a simulated world, and report its return and timing."""
-    flags = {
-        name: value
-        for name, value in locals().items()
-        if name not in ("world", "param", "trace", "json")
-    }
-    from pomcp_agent.cli.run import run_world
+    flags = {name: value for name, value in locals().items() if name not in ("world", "param")}
+    from pomcp_agent.cli.run import Outputs, run_world
 
-    raise typer.Exit(run_world(world, param or [], flags, trace, json))
+    outputs = Outputs(**{name: flags.pop(name) for name in Outputs.__annotations__})
+    raise typer.Exit(run_world(world, param or [], flags, outputs))
+
+
+@app.command()
+def replay(
+    record: Annotated[Path, typer.Argument(help="From `run --record`.", show_default=False)],
+    episode: Annotated[int, typer.Option(help="The episode to draw, or to start from.")] = 0,
+    plot: Plot = None,
+    gif: Gif = None,
+    follow: Annotated[bool, _option("Show a growing record's newest step.", "--follow")] = False,
+    world: Annotated[str | None, _option("Default: the recorded one, unless it is Python.")] = None,
+    param: Params = None,
+) -> None:
+    """Show a recorded run in a window, or draw it."""
+    from pomcp_agent.cli.replay import replay_record
+
+    replay_record(record, world, param or [], episode, plot, gif, follow)
 
 
 @app.command()

@@ -1,16 +1,23 @@
 """`pomcp run`."""
 
+import contextlib
+import functools
+import itertools
 import secrets
+import tempfile
 import time
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+import numpy as np
 
 from pomcp_agent.agent import DEFAULT_BUDGET, Agent, PolicyAgent
 from pomcp_agent.baselines import Baseline
 from pomcp_agent.cli.launch import AGENT_KEYS, Launch, open_launch
 from pomcp_agent.cli.terminal import (
     INTERRUPTED,
+    Bar,
     parse_params,
     print_json,
     print_rows,
@@ -19,13 +26,14 @@ from pomcp_agent.cli.terminal import (
 from pomcp_agent.controller import Controller
 from pomcp_agent.decision import Decision
 from pomcp_agent.errors import PomcpError
-from pomcp_agent.loop.results import Episode, Results
+from pomcp_agent.loop.record import Recorder
+from pomcp_agent.loop.results import Results
 from pomcp_agent.loop.runner import run
 from pomcp_agent.loop.simulator import Simulator
 
 _DEFAULT_EPISODES = 10
 _PERIOD_SHARE = 0.8
-_REDRAW_SECONDS = 0.1
+_WATCHABLE_RATE, _LAST_LOOK_SECONDS = 5.0, 2.0
 
 
 def _make_agent(launch: Launch) -> Controller:
@@ -46,36 +54,11 @@ def _make_agent(launch: Launch) -> Controller:
     return Baseline(launch.model, planner, **settings)
 
 
-class _Display:
-    """Draws between episodes, from the loop's own thread: a drawing thread would delay ticks."""
-
-    def __init__(self, world: str, episodes: int, names: tuple[str, ...] | None) -> None:
-        columns = (BarColumn(), MofNCompleteColumn(), TextColumn("episodes"), TimeRemainingColumn())
-        self.progress = Progress(
-            TextColumn("{task.description}", markup=False),
-            *columns,
-            console=progress_console,
-            auto_refresh=False,
-            transient=True,
-            disable=not progress_console.is_terminal,
-        )
-        self._task, self._drawn, self._names = (
-            self.progress.add_task(world, total=episodes),
-            0.0,
-            names,
-        )
-
-    def episode(self, episode: Episode) -> None:
-        self.progress.advance(self._task)
-        if time.monotonic() > self._drawn + _REDRAW_SECONDS:
-            self.progress.refresh()
-            self._drawn = time.monotonic()
-
-    def step(self, decision: Decision, observation: Any, reward: float) -> None:
-        seen = self._names[observation] if self._names else observation
-        notes = "".join(
-            f" ({flag})" for flag in ("fallback", "recovered") if getattr(decision, flag)
-        )
+def _print_step(agent: Controller, decision: Decision, observation: Any, reward: float) -> None:
+    names = agent.declaration.observations
+    seen = names.names[observation] if names else observation
+    notes = "".join(f" ({flag})" for flag in ("fallback", "recovered") if getattr(decision, flag))
+    with np.printoptions(precision=3, threshold=8):
         progress_console.out(
             f"{decision.name} (value {decision.values[decision.action]:.4g}, "
             f"{decision.simulations:,} simulations) -> {seen}, reward {reward:g}{notes}"
@@ -111,44 +94,78 @@ def _print_summary(head: dict[str, Any], results: Results) -> None:
     print_rows(rows)
 
 
-def run_world(
-    world: str, pairs: list[str], flags: dict[str, Any], trace: bool, as_json: bool
-) -> int:
+@dataclass(frozen=True)
+class Outputs:
+    json: bool
+    trace: bool
+    live: bool
+    record: Path | None
+    plot: Path | None
+    gif: Path | None
+
+    @property
+    def pictured(self) -> bool:
+        return bool(self.live or self.plot or self.gif)
+
+
+def _play(world: str, launch: Launch, recorder: Recorder | None, outputs: Outputs) -> Results:
+    settings, finished = launch.settings, itertools.count(1)
     with progress_console.status("Loading; a first run also compiles"):
-        launch = open_launch(world, parse_params(pairs))
-        launch.override(flags)
-        settings = launch.settings
         agent = _make_agent(launch)
         simulator = Simulator(launch.model, compile=settings.get("compile", True))
-    episodes, seed = (
-        settings.get("episodes", _DEFAULT_EPISODES),
-        settings.get("seed", secrets.randbelow(10**6)),
-    )
-    names = agent.declaration.observations
-    display = _Display(world, episodes, names.names if names else None)
-    with display.progress:
+    episodes = settings.get("episodes", 1 if outputs.pictured else _DEFAULT_EPISODES)
+    rate = settings.get("rate", _WATCHABLE_RATE if outputs.live else None)
+    seed = settings.get("seed", secrets.randbelow(10**6))
+    with Bar(world, "episodes") as bar:
+        bar.show(0, episodes)
         results = run(
             agent,
             simulator,
             episodes=episodes,
-            rate=settings.get("rate"),
+            rate=rate,
             max_steps=settings.get("max_steps"),
             seed=seed,
-            on_step=display.step if trace else None,
-            on_episode=display.episode,
+            record=recorder,
+            on_step=functools.partial(_print_step, agent) if outputs.trace else None,
+            on_episode=lambda _: bar.show(next(finished), episodes),
         )
     head = {
         "world": world,
         "planner": "policy" if "policy" in settings else settings.get("planner", "pomcp"),
         "budget_ms": None if agent.budget is None else 1e3 * agent.budget,
         "simulations": settings.get("simulations"),
-        "rate": settings.get("rate"),
+        "rate": rate,
         "belief": agent.belief.kind,
         "guide": str(agent.guide) if isinstance(agent, Agent) else None,
         "seed": seed,
     }
-    if as_json:
+    if outputs.json:
         print_json(head | results.summary())
     else:
         _print_summary(head, results)
+    return results
+
+
+def run_world(world: str, pairs: list[str], flags: dict[str, Any], outputs: Outputs) -> int:
+    if outputs.pictured:
+        from pomcp_agent.cli import replay  # matplotlib is slow to import
+
+        replay.check_outputs(outputs.plot, outputs.gif, outputs.live)
+    launch, recorder = open_launch(world, parse_params(pairs)), None
+    launch.override(flags)
+    with contextlib.ExitStack() as stack:
+        if outputs.record or outputs.pictured:
+            path = outputs.record or Path(stack.enter_context(tempfile.TemporaryDirectory()), "run")
+            place = str(Path(world).absolute()) if Path(world).is_file() else world
+            opened = (
+                stack.enter_context(replay.watching_live(path, world, pairs))
+                if outputs.live
+                else None
+            )
+            recorder = Recorder(path, {"world": place, "params": pairs}, opened)
+        results = _play(world, launch, recorder, outputs)
+        if outputs.plot or outputs.gif:
+            replay.save_pictures(path, launch.model, 0, outputs.plot, outputs.gif)
+        if outputs.live and not results.interrupted:
+            time.sleep(_LAST_LOOK_SECONDS)
     return INTERRUPTED if results.interrupted else 0

@@ -1,10 +1,13 @@
 """Runs a user's Python file to get a model class from it."""
 
+import contextlib
+import contextvars
 import hashlib
 import importlib
 import sys
 import threading
 import types
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,7 @@ from pomcp_agent.errors import FormatError, unknown_name
 from pomcp_agent.model.diagnosis import blame
 
 _LOCK = threading.RLock()
+_REFUSED = contextvars.ContextVar("refused", default=False)
 _HELPERS: set[str] = set()
 
 
@@ -21,8 +25,20 @@ def _lies_in(folder: Path, name: str) -> bool:
     return any(place and Path(place).parent == folder for place in places)
 
 
+@contextlib.contextmanager
+def refusing_code() -> Iterator[None]:
+    """For a world that is named by a file which the user may only have meant to look at."""
+    token = _REFUSED.set(True)
+    try:
+        yield
+    finally:
+        _REFUSED.reset(token)
+
+
 def load_attribute(path: Path, name: str) -> Any:
     """The file is read afresh each time, and so are the modules that it imports from beside it."""
+    if _REFUSED.get():
+        raise FormatError(f"{path}: a record may not run a Python file")
     if not path.is_file():
         raise FormatError(f"{path}: no such file")
     path = path.resolve()

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +35,13 @@ def _plain(value: Any) -> Any:
 class Recorder:
     """`source` names the world and its parameters, so that a replay can draw it."""
 
-    def __init__(self, path: str | os.PathLike[str], source: dict[str, Any] | None = None) -> None:
-        self._path, self._source = Path(path).expanduser(), source
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        source: dict[str, Any] | None = None,
+        on_open: Callable[[], None] | None = None,
+    ) -> None:
+        self._path, self._source, self._on_open = Path(path).expanduser(), source, on_open
 
     @contextlib.contextmanager
     def watching(self, agent: Controller, robot: Any) -> Iterator["Recorder"]:
@@ -51,7 +56,10 @@ class Recorder:
             "budget": agent.budget,
             "discount": declared.discount,
         }
+        agent.belief.entropy()  # its kernel must be loaded before the clock runs
         with LineWriter.creating(self._path, KIND, header) as self._lines:
+            if self._on_open:
+                self._on_open()
             yield self
 
     def _write(self, observation: Any, reward: float, fields: dict[str, Any]) -> None:

@@ -133,6 +133,8 @@ class Connection:
             if self.call.method == requests.IDLE and not self.call.pending:
                 raise
             cause = take_raised(self.call, error)
+            if self.call.method == requests.IDLE:  # not a model's, so there is nothing to add
+                raise cause from None
             raise self._explain(cause) from cause
 
     def ask(

@@ -204,12 +204,6 @@ class PoseBelief(Belief):
         moments = self._filter.moments.copy()
         return PoseEstimate(moments[:3], moments[3:12].reshape(3, 3), float(moments[12]))
 
-    def entropy(self) -> float:
-        """In bits, over the separate places where the robot may be."""
-        cloud = self._tracker.cloud
-        weights = cloud.places["weight"][: cloud.place_count]
-        return float(abs(weights @ np.log2(weights / weights.sum()) / weights.sum()))
-
     def _start(self, observed: bool) -> bool:
         finder, window = self._finder, self._start_window
         finder.lost, finder.cursor, finder.sweeps = not self._knows_start, 0, 0

@@ -14,6 +14,7 @@ GOALS, _DESTINATIONS = 24, 36
 FAR = 10_000.0
 _SPACING, _MAX_CELLS = 0.1, 1_000_000
 _ELBOW_ROOM = 0.5  # metres beyond the radius, within which driving is dearer
+_NEAR_ENOUGH = 0.2
 _STEPS_PER_METRE, _STEPS_PER_RADIAN = 1.5, 1.3
 
 
@@ -134,7 +135,15 @@ def plan_routes(floor: Floor, radius: float, goal: Floats | None, start: Floats 
     passable = ndimage.binary_dilation(reachable, np.ones((3, 3)), 2, mask=(room > 0) & inner)
     crowding = np.clip(1 - (room - radius) / _ELBOW_ROOM, 0, 1)
     prices = np.where(reachable, 1 + 2 * crowding**2 + 6 * crowding**8, 40) * spacing
-    sources, costs = list(goals), [_field(prices, passable, goal) for goal in goals]
+    sources, costs = list(goals), []
+    for cell in goals:  # getting near is enough, so a goal by a wall must not seem dear
+        row, column = divmod(cell, room.shape[1])
+        near, eased = math.ceil(_NEAR_ENOUGH / spacing), prices.copy()
+        square = np.s_[
+            max(row - near, 0) : row + near + 1, max(column - near, 0) : column + near + 1
+        ]
+        eased[square] = np.where(reachable[square], spacing, eased[square])
+        costs.append(_field(eased, passable, cell))
     roomy = starts[crowding.flat[starts] <= max(0.2, crowding.flat[starts].min())]
     nearest = np.min([field[roomy] for field in costs], axis=0)
     while len(sources) < _DESTINATIONS:  # the far corners, from which new things can be seen

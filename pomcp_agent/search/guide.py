@@ -17,7 +17,7 @@ from pomcp_agent.model.program import Compiled, Forms, Program, invoke
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.native.jit import inline
 from pomcp_agent.native.layout import WORD, Group, dtypes_of
-from pomcp_agent.native.struct import Floats, Struct
+from pomcp_agent.native.struct import Floats, Struct, Words
 from pomcp_agent.native.words import address_of
 
 _METHODS = ("advance", "preference", "value", "reward", "absorb")
@@ -65,6 +65,8 @@ class GuideCall(Struct):
     steps_left: int  # before the horizon, for the belief
     weight: float
     preferences: Floats  # (actions)
+    prior_visits: Words  # (actions): what a new node of the textbook search starts from
+    prior_values: Floats  # (actions)
 
 
 class BuiltInGuide(Guide, abc.ABC):
@@ -188,8 +190,14 @@ class GuideConnection:
 
     def __init__(self, guide: Guide | None, runtime: Runtime, belief: Support) -> None:
         self._guide, self._runtime = guide, runtime
-        preferences = np.ones(len(runtime.declaration.actions))
-        self.call = GuideCall(preferences=preferences, belief=belief, request=IDLE)
+        actions = len(runtime.declaration.actions)
+        self.call = GuideCall(
+            preferences=np.ones(actions),
+            prior_visits=np.zeros(actions, np.int64),
+            prior_values=np.zeros(actions),
+            belief=belief,
+            request=IDLE,
+        )
         self.initial_memory = np.zeros(0, np.int64)
         if isinstance(guide, BuiltInGuide):
             self._served = guide.attach(self.call, runtime)

@@ -103,7 +103,7 @@ def _expand(search: Search, index: int, state: int) -> None:
     favourite = 0.0
     for action in range(tree.actions):
         favourite = max(favourite, weights[action] * legal[action])
-    least, scale = (0.1, 0.9 / favourite) if favourite else (1.0, 0.0)
+    least, scale = (0.1 + search.k3, (0.9 - search.k3) / favourite) if favourite else (1.0, 0.0)
     untried = _UNTRIED if search.textbook else 1.0
     # A slight random tilt breaks ties without favouring the first action.
     offset = draw(search.call.rng)
@@ -114,6 +114,10 @@ def _expand(search: Search, index: int, state: int) -> None:
         edge.preference = (least + scale * weights[action]) * tilt
         edge.estimate = node.prior if legal[action] else -math.inf
         edge.bonus = edge.preference * untried
+        if search.textbook and legal[action] and search.guide.prior_visits[action]:
+            edge.visits = search.guide.prior_visits[action]
+            edge.total = edge.visits * search.guide.prior_values[action] * search.per_unit
+            _refresh(search, first + action, 0.0)
     _rank(search, index)
 
 
@@ -130,9 +134,14 @@ def _back_up(search: Search, depth: int, change: float, sampled: float) -> None:
         _refresh(search, stride.edge, node.prior)
         node.visits += 1
         node.sum += change
+        if search.k1:
+            sampled = change
         node.returns += sampled
         node.squares += sampled * sampled
-        total = node.sum + search.greed * (_rank(search, stride.node) * node.visits - node.sum)
+        greed = search.greed
+        if search.k2:
+            greed += (1 - greed) * node.visits / (node.visits + search.k2)
+        total = node.sum + greed * (_rank(search, stride.node) * node.visits - node.sum)
         change, node.total = total - node.total, total
 
 
@@ -289,6 +298,11 @@ def _decide(search: Search) -> None:
             merit = (-_UNTRIED, 1.0 * edge.preference)
         elif search.textbook:
             merit = (edge.estimate, 0.0)
+        elif search.k0:
+            merit = (
+                edge.estimate - (search.k0 - 1) * _boldness(search, tree.root) / math.sqrt(visits),
+                0.0,
+            )
         else:
             merit = (float(visits), edge.estimate)
         if merit > best:

@@ -1,10 +1,10 @@
 """Sets a search up for a model, and drives it from Python."""
 
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from pomcp_agent.belief.base import Belief
+from pomcp_agent.belief.support import Support
 from pomcp_agent.model.call import NO_ACTION, RANDOM_POLICY
 from pomcp_agent.model.program import take_raised
 from pomcp_agent.model.runtime import Connection, Runtime
@@ -17,12 +17,11 @@ from pomcp_agent.search import kernel, state
 from pomcp_agent.search.guide import Guide, GuideConnection
 from pomcp_agent.search.lessons import Lessons
 from pomcp_agent.search.state import Search
-from pomcp_agent.search.survey import survey
+from pomcp_agent.search.survey import Survey, survey
 from pomcp_agent.search.tree import EDGE, NODE, Tree
 
 PRESETS = ("default", "textbook")
 MAX_TREE_BYTES = 256 << 20
-_TEXTBOOK_DEPTH = 90
 _MAX_DEPTH = 250
 _SIMULATION_SECONDS, _WORD_SECONDS = 250e-9, 4e-9  # the least that one takes, with a guide's memory
 _SLICE = 1 << 16  # simulations between returns to Python, which is where Ctrl-C is noticed
@@ -45,39 +44,57 @@ def _make_tree(simulations: int, actions: int, memory_words: int) -> Tree:
     return Tree(nodes, max(blocks, 2), actions, memory_words)
 
 
+class Textbook(NamedTuple):
+    """Settings for the 2010 algorithm. Those left out come from the model."""
+
+    depth: int = 90
+    exploration: float | None = None
+    discount: float | None = None
+
+
+class Source(Protocol):
+    """What the search needs of a belief."""
+
+    support: Support
+    evidence: int
+
+
 class Planner:
     def __init__(
         self,
         runtime: Runtime,
-        belief: Belief,
+        belief: Source,
         guide: Guide | None,
-        preset: str,
+        textbook: Textbook | None,
         budget: float | None,
         simulations: int | None,
     ) -> None:
-        """The belief must hold the prior."""
-        declaration, textbook = runtime.declaration, preset == "textbook"
+        """The belief must hold the prior, unless `textbook` gives the exploration constant."""
+        declaration = runtime.declaration
         self._belief, self._horizon = belief, declaration.horizon or NEVER
         self._connection = Connection(runtime, 0)
         self._guide = GuideConnection(guide, runtime, belief.support)
         call, actions = self._connection.call, len(declaration.actions)
-        memory_words = self._guide.call.memory_words
-        by_likelihood = not runtime.observation.discrete
-        node_words = memory_words + by_likelihood * runtime.state.words
-        fastest = _SIMULATION_SECONDS + _WORD_SECONDS * memory_words
+        memory_words, by_likelihood = (
+            self._guide.call.memory_words,
+            not runtime.observation.discrete,
+        )
+        fastest = _SIMULATION_SECONDS + _WORD_SECONDS * memory_words if runtime.compiled else 5e-6
         expected = min(simulations or NEVER, NEVER if budget is None else int(budget / fastest))
         depth = (
-            _TEXTBOOK_DEPTH if textbook else min(max(declaration.effective_horizon, 2), _MAX_DEPTH)
+            min(max(declaration.effective_horizon, 2), _MAX_DEPTH)
+            if textbook is None
+            else max(textbook.depth, 1)
         )
-        self.search = search = Search(
+        self.search = Search(
             call=call,
             guide=self._guide.call,
             support=belief.support,
-            tree=_make_tree(expected, actions, node_words),
+            tree=_make_tree(expected, actions, memory_words + by_likelihood * runtime.state.words),
             by_likelihood=by_likelihood,
             pacer=Pacer(),
-            textbook=textbook,
-            leaf=state.ROLLOUT if textbook else self._leaf_kind(runtime),
+            textbook=textbook is not None,
+            leaf=self._leaf_kind(runtime, textbook is not None),
             max_depth=depth,
             steps_left=self._horizon,
             path=allocate(depth, state.STRIDE),
@@ -91,26 +108,32 @@ class Planner:
             values=allocate(actions, np.float64),
             visits=allocate(actions, np.int64),
         )
-        effort = min(max(100 * expected, 5000), 200_000 if runtime.compiled else 5000)
-        found = survey(search, self._connection, effort, timed=simulations is None)
-        unit = max(-found.lowest_reward, found.highest_reward)
+        if textbook is None or textbook.exploration is None:
+            effort = min(max(100 * expected, 5000), 200_000 if runtime.compiled else 5000)
+            self._fit_to(survey(self.search, self._connection, effort, timed=simulations is None))
+        else:
+            self._per_unit, self.search.exploration = 1.0, textbook.exploration
+        if textbook is not None:
+            call.policy = RANDOM_POLICY
+            call.discount = call.discount if textbook.discount is None else textbook.discount
+
+    def _fit_to(self, found: Survey) -> None:
+        search, unit = self.search, max(-found.lowest_reward, found.highest_reward)
         self._per_unit = 1 / unit if unit else 0.0
-        call.with_value = search.leaf == state.STATE_VALUE
+        search.call.with_value = search.leaf == state.STATE_VALUE
         search.pacer.min_margin = 1.25 * found.slowest_step_ns
         search.pacer.max_stride = int(min(max(10_000 / (found.slowest_step_ns + 1), 1), 1024))
-        if textbook:
-            call.policy = RANDOM_POLICY
+        search.call.policy, search.lessons.floor = found.blind_policy, found.blind_value
+        (search.exploration, search.greed), search.shrink = _TEMPERS[search.leaf], _SHRINK
+        if search.textbook:
             search.exploration = (
                 found.highest_reward - found.lowest_reward
             ) * self._per_unit or 1.0
-            return
-        call.policy, search.lessons.floor = found.blind_policy, found.blind_value
-        (search.exploration, search.greed), search.shrink = _TEMPERS[search.leaf], _SHRINK
 
-    def _leaf_kind(self, runtime: Runtime) -> int:
+    def _leaf_kind(self, runtime: Runtime, textbook: bool) -> int:
         if self._guide.call.has_value:
             return state.GUIDE_VALUE
-        if runtime.has("state_value"):
+        if runtime.has("state_value") and not textbook:
             return state.STATE_VALUE
         return state.GUIDED_ROLLOUT if self._guide.call.has_preference else state.ROLLOUT
 

@@ -9,7 +9,7 @@ from pomcp_agent.search.state import STATE_VALUE, Search
 from pomcp_agent.search.tree import NONE, Tree
 
 
-def _children(tree: Tree, first: int) -> list[int]:
+def children_of(tree: Tree, first: int) -> list[int]:
     found, waiting = [], [first]
     while waiting:
         if (index := waiting.pop()) != NONE:
@@ -40,7 +40,7 @@ def format_tree(search: Search, runtime: Runtime, depth: int, width: int) -> str
                 label, value = "value", value + search.baseline
             name = declaration.actions.names[action]
             yield f"{indent}{name}: {label} {value:.4g}, {edge['visits']} visits"
-            for child in _children(tree, edge["child"])[:width]:
+            for child in children_of(tree, edge["child"])[:width]:
                 node, names = tree.nodes[child], declaration.observations
                 seen = names.names[unscramble(int(node["key"]))] if names else "an observation"
                 yield f"{indent}  -> {seen}: {node['visits']} visits"

@@ -35,6 +35,10 @@ class Search(Struct):
     greed: float  # how far a node's value lies from its mean return toward its best action's
     shrink: float  # pseudo-visits that hold an action's estimate near its node's prior
     max_depth: int
+    k0: float
+    k1: float
+    k2: float
+    k3: float
     by_likelihood: bool  # observations never repeat, so children stand for sets of them
     steps_left: int  # before the horizon
 
