@@ -1,5 +1,6 @@
 from .agent import Agent as Agent
 from .agent import PolicyAgent as PolicyAgent
+from .background import BackgroundAgent as BackgroundAgent
 from .baselines import Baseline as Baseline
 from .belief.base import Belief as Belief
 from .belief.gaussian import LinearGaussian as LinearGaussian
@@ -14,6 +15,8 @@ from .formats.policy_file import save_policy as save_policy
 from .formats.pomdp_writer import save_pomdp as save_pomdp
 from .formats.ros_map import OccupancyMap as OccupancyMap
 from .formats.ros_map import load_map as load_map
+from .learn.q_learning import train_q as train_q
+from .learn.training import train as train
 from .loading import load as load
 from .loop.results import Results as Results
 from .loop.runner import Robot as Robot
@@ -34,4 +37,6 @@ from .offline.mdp import value_iteration as value_iteration
 from .offline.solving import Solution as Solution
 from .offline.solving import solve as solve
 from .offline.tabulate import tabulate as tabulate
+from .priors.prior import Prior as Prior
+from .priors.prior import load_prior as load_prior
 from .search.guide import Guide as Guide

@@ -1,21 +1,27 @@
 """Belief and search under one deadline."""
 
+import hashlib
 import numbers
+import os
 from time import perf_counter_ns
 from typing import Any
 
 from pomcp_agent.controller import Controller, check_budget
 from pomcp_agent.decision import Decision
-from pomcp_agent.errors import PomcpError, unknown_name
+from pomcp_agent.errors import FormatError, PomcpError, check_count, unknown_name
+from pomcp_agent.formats.belief_file import Snapshot
 from pomcp_agent.guides.choice import GUIDES, GuideSetting, choose_guide, guide_from
 from pomcp_agent.model.contract import Model
+from pomcp_agent.model.tables import TableModel
 from pomcp_agent.native.clock import NEVER
 from pomcp_agent.search.guide import Guide
 from pomcp_agent.search.planner import PRESETS, Planner, Textbook
 from pomcp_agent.search.printing import format_tree
+from pomcp_agent.search.state import Search
+from pomcp_agent.search.team import Team
 
 DEFAULT_BUDGET = 0.010
-MAX_SIMULATIONS = 1_000_000_000
+MAX_SIMULATIONS, MAX_THREADS = 1_000_000_000, 256
 # The way back to the caller runs on cold caches, the more so after a longer search.
 _RETURN_NS, _RETURN_SHARE = 12_000, 0.008
 
@@ -26,6 +32,8 @@ class Agent(Controller):
     `budget` is in seconds. With `simulations` too, the search stops at whichever comes first; with
     `simulations` alone it has no clock, and a `seed` then fixes every decision.
     """
+
+    _least_arena_seconds = 0.0
 
     def __init__(
         self,
@@ -50,10 +58,8 @@ class Agent(Controller):
             raise PomcpError(
                 f"simulations must be a whole number from 1 to {limit}, not {simulations!r}"
             )
-        if threads != 1:
-            raise PomcpError(
-                f"the search runs on one thread, so threads must be 1, not {threads!r}"
-            )
+        if check_count("threads", threads) > MAX_THREADS:
+            raise PomcpError(f"threads may be at most {MAX_THREADS}, not {threads}")
         if preset not in PRESETS:
             raise PomcpError(unknown_name("preset", preset, PRESETS))
         if preset == "textbook" and guide not in ("auto", "none"):
@@ -64,9 +70,21 @@ class Agent(Controller):
         super().__init__(model, budget, particles, belief, compile)
         self.guide, chosen = self._choose_guide("none" if preset == "textbook" else guide)
         textbook = Textbook() if preset == "textbook" else None
-        self._planner = Planner(
-            self._runtime.for_search, self.belief, chosen, textbook, budget, self.simulations
-        )
+        seconds = budget and max(budget, self._least_arena_seconds)
+        planners = [
+            Planner(
+                self._runtime.for_search, self.belief, chosen, textbook, seconds, self.simulations
+            )
+            for _ in range(threads)
+        ]
+        self._planner = planners[0] if threads == 1 else Team(planners)
+        self._settings: dict[str, Any] = {
+            "simulations": simulations,
+            "threads": threads,
+            "particles": particles,
+        }
+        self._settings |= {"belief": belief, "guide": guide, "preset": preset, "compile": compile}
+        self._seed = seed
         self._belief_edits = self.belief.edits
         self._warm_up(seed)
 
@@ -77,6 +95,11 @@ class Agent(Controller):
     def _most_simulations(self) -> int:
         return self.simulations or MAX_SIMULATIONS
 
+    @property
+    def search(self) -> Search:
+        """The search's inner state, which the next tick overwrites. Its fields may change."""
+        return self._planner.search
+
     def tree(self, depth: int = 2, width: int = 4) -> str:
         """The most visited actions and observations under the root, as indented text."""
         return format_tree(self._planner.search, self._runtime, depth, width)
@@ -85,21 +108,86 @@ class Agent(Controller):
         super().seed(seed)
         self._planner.seed(seed)
 
+    def _snapshot(self) -> Snapshot:
+        world = {"model": self.declaration.name, "state": repr(self._runtime.state)}
+        names = self.model.states if isinstance(self.model, TableModel) else ()
+        world["states"] = (
+            f"{len(names)} names, {hashlib.sha256(repr(names).encode()).hexdigest()[:8]}"
+        )
+        world["actions"] = " ".join(self._actions.names)
+        search, guide = self.search, str(self.guide)
+        return Snapshot(
+            world,
+            *self.belief.rows(),
+            self._last_action,
+            search.steps_left,
+            guide,
+            search.root_memory,
+        )
+
+    def _resume(self, snapshot: Snapshot) -> None:
+        own = self._snapshot()
+        for name, value in own.world.items():
+            if snapshot.world.get(name) != value:
+                was = str(snapshot.world.get(name))[:80]
+                raise PomcpError(
+                    f"the belief is of another world: {name} was {was} and is {value[:80]}"
+                )
+        last = None if snapshot.last_action is None else self._actions.index(snapshot.last_action)
+        self.belief.set_rows(snapshot.states, snapshot.weights)
+        self._planner.resume(
+            snapshot.steps_left, snapshot.memory[: None if snapshot.guide == own.guide else 0]
+        )
+        self._last_action = last
+
+    def save_belief(self, path: str | os.PathLike[str]) -> None:
+        """Also saves the last action, the steps left and the guide's memory."""
+        self._snapshot().save(path)
+
+    def load_belief(self, path: str | os.PathLike[str]) -> None:
+        snapshot = Snapshot.load(path)
+        try:
+            self._resume(snapshot)
+        except PomcpError as error:
+            raise FormatError(f"{path}: {error}") from None
+
+    def set_model(self, model: Model) -> None:
+        """Carry on with other parameters, such as a new goal. It keeps the belief.
+
+        It compiles nothing, but takes as long as building an agent. A failure changes nothing.
+        """
+        other = object.__new__(type(self))
+        Agent.__init__(other, model, budget=self.budget, seed=self._seed, **self._settings)
+        other._resume(self._snapshot())
+        other.belief.inherit(self.belief)
+        self.close()
+        vars(self).update(vars(other))
+
+    def close(self) -> None:
+        """End the helper threads, if any. Dropping the agent does so too."""
+        self._planner.close()
+
     def _restart(self, observed: bool) -> None:
         self._planner.reset(observed)
 
     def _follow(self, action: int, observed: bool, recovered: bool) -> None:
         self._planner.follow(action, observed, keep_subtree=not recovered)
 
-    def _decide(self, began: int, budget: float | None) -> Decision:
+    def _plan(self, simulations: int, deadline: int) -> None:
         if self._belief_edits != self.belief.edits:
             self._belief_edits = self.belief.edits
             self._planner.forget()
+        self._planner.plan(simulations, deadline)
+
+    def _decide(self, began: int, budget: float | None) -> Decision:
         deadline = NEVER
         if budget is not None:
             deadline = began + int(budget * (1 - _RETURN_SHARE) * 1e9) - _RETURN_NS
+        self._plan(self._most_simulations, deadline)
+        return self._report(began)
+
+    def _report(self, began: int) -> Decision:
         search = self._planner.search
-        self._planner.plan(self._most_simulations, deadline)
         action, simulations = search.action, search.simulations
         return Decision(
             action,

@@ -37,7 +37,7 @@ class Controller(abc.ABC):
         self.model, self.budget = model, budget
         self._runtime = Runtime(model, compile)
         self.declaration = self._runtime.declaration
-        self._actions = self.declaration.actions
+        self._actions, self.observation_layout = self.declaration.actions, self._runtime.observation
         self.belief = make_belief(self._runtime, belief, particles, budget, 0)
         self.belief.reset(None)
         self._last_action: int | None = None

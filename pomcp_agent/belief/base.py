@@ -105,11 +105,15 @@ class Belief(abc.ABC):
         chosen = self._sampler.choice(count, n, p=self.support.weights[:count])
         return [self._state(index) for index in chosen.tolist()]
 
-    def digest(self, most: int) -> tuple[Any, Floats]:
-        """At most so many weighted states, as one state whose parts have a leading axis."""
+    def rows(self) -> tuple[Words, Floats]:
+        """The states as they lie in memory, and their weights. The next update overwrites both."""
         support = self.support
         rows = support.states[: support.count * support.words].reshape(support.count, -1)
-        rows, weights = self._thinned(rows, support.weights[: support.count], most, 0.5)
+        return rows, support.weights[: support.count]
+
+    def digest(self, most: int) -> tuple[Any, Floats]:
+        """At most so many weighted states, as one state whose parts have a leading axis."""
+        rows, weights = self._thinned(*self.rows(), most, 0.5)
         return self._runtime.state.columns(rows.copy()), weights.copy()
 
     def hypotheses(self) -> Words:
@@ -126,6 +130,9 @@ class Belief(abc.ABC):
         """In bits, over the model's hypotheses, or else over the distinct states held."""
         weights = np.bincount(self.hypotheses(), self.support.weights[: self.support.count])
         return float(abs(weights @ np.log2(np.maximum(weights, 1e-300))))
+
+    def inherit(self, earlier: "Belief") -> None:  # noqa: B027
+        """Take over whatever the filter of an earlier model knew beyond its states."""
 
     def _table(self) -> TableModel:
         if not isinstance(self._runtime.model, TableModel):
@@ -171,9 +178,9 @@ class Belief(abc.ABC):
                     f"expected {size} probabilities that total 1, found {weights.size} that total "
                     f"{weights.sum():.8g}; to list states, pass states=[...]"
                 )
-            self._set_rows(np.arange(size).reshape(-1, 1), weights)
+            self.set_rows(np.arange(size).reshape(-1, 1), weights)
         else:
-            self._set_rows(self._pack(states), weights)
+            self.set_rows(self._pack(states), weights)
 
     def _pack(self, states: Any) -> Words:
         if isinstance(states, str) or not hasattr(states, "__len__"):
@@ -183,7 +190,13 @@ class Belief(abc.ABC):
             self._runtime.write_state(row.ctypes.data, state)
         return rows
 
-    def _set_rows(self, rows: Words, weights: ArrayLike | None) -> None:
+    def set_rows(self, rows: Words, weights: ArrayLike | None) -> None:
+        model = self._runtime.model
+        numbered = (
+            isinstance(model, TableModel) and not ((rows >= 0) & (rows < model.state_count)).all()
+        )
+        if numbered or rows.shape[1] != self.support.words:
+            raise PomcpError(f"these are not states of {self._runtime.declaration.name}")
         mass = np.ones(len(rows)) if weights is None else np.asarray(weights, np.float64)
         if mass.shape != (len(rows),) or not ((mass >= 0).all() and 0 < mass.sum() < np.inf):
             raise PomcpError("give at least one state, each with a weight from 0 up, not all 0")

@@ -4,7 +4,10 @@ import collections
 import contextlib
 import hashlib
 import os
+import signal
 import tempfile
+import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from importlib import metadata
@@ -44,6 +47,29 @@ def _planner_key(planner: Entry) -> str:
     return _digest(planner.name, _identity(planner.source), options)
 
 
+def _start_worker(parent: int) -> None:
+    """Ctrl-C is the parent's to handle, and a worker must not outlive a killed parent."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@contextlib.contextmanager
+def process_pool(count: int) -> Iterator[Any]:
+    pool = loky.ProcessPoolExecutor(
+        count, env=_SINGLE_THREADED, initializer=_start_worker, initargs=(os.getpid(),)
+    )
+    try:
+        yield pool
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
 @contextlib.contextmanager
 def _executor(workers: int | None, scheduler: str | None, timed: bool) -> Iterator[tuple[Any, int]]:
     """Something with `submit`, and how many batches to have under way."""
@@ -60,11 +86,8 @@ def _executor(workers: int | None, scheduler: str | None, timed: bool) -> Iterat
     count = min(
         check_count("workers", cores if workers is None else workers), cores if timed else 512
     )
-    pool = loky.ProcessPoolExecutor(count, env=_SINGLE_THREADED)
-    try:
+    with process_pool(count) as pool:
         yield pool, count + 1
-    finally:
-        pool.shutdown(kill_workers=True)
 
 
 @contextlib.contextmanager

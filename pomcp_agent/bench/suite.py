@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from pomcp_agent import loading
 from pomcp_agent.errors import PomcpError, check_count
@@ -45,6 +45,8 @@ class Entry:
     def world(self) -> Model:
         if isinstance(self.source, Model):
             return self.source
+        if callable(self.source):
+            return cast(Model, self.source(**self.options))
         return loading.load(self.source, **self.options)
 
 

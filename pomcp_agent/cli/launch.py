@@ -53,6 +53,7 @@ AGENT_KEYS: dict[str, Reader] = {
     "planner": _one_of(("pomcp", *RULES)),
     "budget": parse_seconds,
     "simulations": _whole(1),
+    "threads": _whole(1),
     "particles": _whole(1),
     "belief": _one_of(KINDS),
     "guide": _guide,

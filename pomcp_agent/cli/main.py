@@ -54,7 +54,7 @@ def run(
     max_steps: Annotated[int | None, _option("End each episode by this step.")] = None,
     planner: Annotated[str | None, _option("pomcp, or a baseline: most-likely, qmdp.")] = None,
     guide: Annotated[
-        str | None, _option("auto, none, solve, heuristic, or a saved policy.")
+        str | None, _option("auto, none, solve, heuristic, or a saved policy or prior.")
     ] = None,
     policy: Annotated[
         str | None, _option("Follow a saved policy, with no search.", metavar="FILE")
@@ -62,6 +62,7 @@ def run(
     preset: Annotated[str | None, _option("default or textbook.")] = None,
     belief: Annotated[str | None, _option("auto, exact, gaussian or particles.")] = None,
     particles: Annotated[int | None, _option("Default: as many as the budget allows.")] = None,
+    threads: Annotated[int | None, _option("For the search. Default: 1.")] = None,
     compile: Compile = None,
     param: Params = None,
     trace: Annotated[bool, _option("Print each step to stderr.", "--trace")] = False,
@@ -160,6 +161,40 @@ def bench(
 
     overrides = {"episodes": episodes, "seed": seed}
     raise typer.Exit(run_suite(suite, out, overrides, workers, scheduler, json))
+
+
+Core = Annotated[str | None, _option("gru (default), lstm or ssm.")]
+
+
+@app.command()
+def train(
+    world: World,
+    time: Annotated[str | None, _option("Default: 5m.", metavar="TIME")] = None,
+    out: Annotated[Path | None, _option("Default: WORLD.safetensors.", metavar="FILE")] = None,
+    method: Annotated[str | None, _option("search (default), or from reward: drqn, r2d2.")] = None,
+    core: Core = None,
+    width: Annotated[
+        int | None, _option("Units, a multiple of 32. Default: 64; from reward, 32.")
+    ] = None,
+    budget: Annotated[
+        str | None, _option("At which it is judged. Default: 1ms.", metavar="TIME")
+    ] = None,
+    simulations: Annotated[int | None, _option("A move, in practice. Default: 200.")] = None,
+    teacher: Annotated[str | None, _option("A guide to imitate, such as auto.")] = None,
+    seed: Annotated[int | None, _option("For the weights and the episodes.")] = None,
+    device: Annotated[str | None, _option("For torch: cpu (default), cuda, mps.")] = None,
+    plot: Annotated[Path | None, _option("Draw the learning curve.", metavar="FILE")] = None,
+    param: Params = None,
+    json: Json = False,
+) -> None:
+    """Learn a recurrent prior that guides the search. Ctrl-C keeps the newest one."""
+    others = ("world", "out", "plot", "param", "json")
+    flags = {
+        name: value for name, value in dict(locals()).items() if name not in (*others, "others")
+    }
+    from pomcp_agent.cli.train import train_world
+
+    raise typer.Exit(train_world(world, param or [], flags, out, plot, json))
 
 
 def main() -> None:

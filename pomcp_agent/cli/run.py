@@ -47,7 +47,7 @@ def _make_agent(launch: Launch) -> Controller:
         raise PomcpError("give either a `policy` or a `planner`")
     if planner == "pomcp" and not policy:
         return Agent(launch.model, **settings)
-    for name in settings.keys() & {"simulations", "guide", "preset"}:
+    for name in settings.keys() & {"simulations", "threads", "guide", "preset"}:
         raise PomcpError(f"a baseline or a policy does not search, so it takes no `{name}`")
     if policy:
         return PolicyAgent(launch.model, policy, **settings)

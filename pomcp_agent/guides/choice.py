@@ -6,6 +6,7 @@ from typing import Any
 
 from pomcp_agent.errors import ModelError, PomcpError, unknown_name
 from pomcp_agent.formats.policy_file import Policy, load_policy
+from pomcp_agent.formats.tensor_file import starts_like_tensors
 from pomcp_agent.guides.belief import BeliefGuide
 from pomcp_agent.guides.brief import solved_guide, solved_guide_if_useful
 from pomcp_agent.guides.machine import machine_guide
@@ -16,16 +17,26 @@ from pomcp_agent.offline.alpha import AlphaPolicy, ThresholdPolicy
 from pomcp_agent.offline.machines import ControllerPolicy, MemoryPolicy
 from pomcp_agent.offline.solving import Solution
 from pomcp_agent.offline.tabulate import tables_for
+from pomcp_agent.priors.network import PriorGuide
+from pomcp_agent.priors.prior import Prior, load_prior
 from pomcp_agent.search.guide import Guide
 
 GUIDES = ("auto", "none", "solve", "heuristic")
-GuideSetting = str | os.PathLike[str] | Guide | Policy | Solution
+GuideSetting = str | os.PathLike[str] | Guide | Policy | Solution | Prior
 
 
 def guide_from(given: Any, runtime: Runtime, valued: bool) -> Guide:
-    """From a guide, a policy, a solution, or the path of a saved policy."""
+    """From a guide, a policy, a solution, a prior, or the path of a saved one."""
     if isinstance(given, str | os.PathLike):
-        given = load_policy(given, runtime.model)
+        if starts_like_tensors(path := given):
+            if differences := (given := load_prior(path)).differences(runtime):
+                raise PomcpError(
+                    f"{path}: it was trained for another world: {'; '.join(differences[:4])}"
+                )
+        else:
+            given = load_policy(path, runtime.model)
+    if isinstance(given, Prior):
+        return PriorGuide(given if valued else given.using("bias"), runtime)
     if isinstance(given, Solution):
         given = given.policy
     if isinstance(given, Guide):

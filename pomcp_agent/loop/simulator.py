@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.model import call as requests
@@ -10,6 +11,7 @@ from pomcp_agent.model.contract import Model
 from pomcp_agent.model.runtime import Connection, Runtime
 from pomcp_agent.native.layout import WORD
 from pomcp_agent.native.rng import Stream, stream_seed
+from pomcp_agent.native.struct import Words
 
 
 class Simulator:
@@ -17,7 +19,7 @@ class Simulator:
 
     def __init__(self, model: Model, *, seed: int | None = None, compile: bool = True) -> None:
         self.model = model
-        self._runtime = runtime = Runtime(model, compile)
+        self.runtime = runtime = Runtime(model, compile)
         self._connection = Connection(runtime, 0)
         words = runtime.state.words
         self._memory = np.zeros(2 * words + runtime.observation.words + 1, np.int64)
@@ -39,14 +41,14 @@ class Simulator:
         self.steps, self.terminal = 0, False
         self._connection.ask(requests.INITIAL, 0, target=self._state)
         self.first_observation = None
-        if self._runtime.has("initial_observation"):
+        if self.runtime.has("initial_observation"):
             self._connection.ask(requests.INITIAL_OBSERVATION, self._state, 0, 0, self._observation)
-            self.first_observation = self._runtime.observation.read(self._observation)
+            self.first_observation = self.runtime.observation.read(self._observation)
         return self.first_observation
 
     def step(self, action: int | str) -> tuple[Any, float, bool]:
         """Returns (observation, reward, done). `done` also marks the horizon or `max_steps`."""
-        actions = self._runtime.declaration.actions
+        actions = self.runtime.declaration.actions
         index = actions.index(action)
         if self.terminal:
             raise PomcpError("the episode has ended; call reset() to start another")
@@ -54,7 +56,7 @@ class Simulator:
             requests.STEP, self._state, index, self._spare, self._observation
         )
         if not call.allowed:
-            state = self._runtime.show_state(self.state)
+            state = self.runtime.show_state(self.state)
             raise PomcpError(
                 f"the action {actions.names[index]!r} is not legal in the state {state}"
             )
@@ -62,27 +64,38 @@ class Simulator:
         self.steps += 1
         self.terminal = bool(call.done)
         out_of_time = self._step_limit is not None and self.steps >= self._step_limit
-        observation = self._runtime.observation.read(self._observation)
+        observation = self.runtime.observation.read(self._observation)
         return observation, call.reward, self.terminal or out_of_time
 
     @property
     def state(self) -> Any:
         """A copy of the true state. Assign to it to place or kidnap the robot."""
-        return self._runtime.state.read(self._state)
+        return self.runtime.state.read(self._state)
 
     @state.setter
     def state(self, state: Any) -> None:
-        self._runtime.write_state(self._spare, state)
+        self.runtime.write_state(self._spare, state)
         self._state, self._spare, self.terminal = self._spare, self._state, False
+
+    def words(self) -> tuple[Words, Words]:
+        """Copies of the state and the latest observation, as they lie in memory."""
+        size, start = self.runtime.state.words, (self._state - self._memory.ctypes.data) // WORD
+        return self._memory[start : start + size].copy(), self._memory[2 * size : -1].copy()
+
+    def legal_actions(self) -> NDArray[np.bool_]:
+        """For each action, whether the true state allows it."""
+        if self.terminal or not self.runtime.has("legal"):
+            return np.ones(len(self.runtime.declaration.actions), bool)
+        return self._connection.ask(requests.LEGAL, self._state).legal.astype(bool)
 
     @property
     def previous_state(self) -> Any:
         """The true state before the last step."""
-        return self._runtime.state.read(self._spare)
+        return self.runtime.state.read(self._spare)
 
     @property
     def success(self) -> bool | None:
         """Whether an episode that ended here reached its goal; None if the model has no goal."""
-        if not self._runtime.has("success"):
+        if not self.runtime.has("success"):
             return None
         return bool(self._connection.ask(requests.SUCCESS, self._state).label)

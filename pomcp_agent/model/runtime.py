@@ -10,7 +10,7 @@ from pomcp_agent.errors import ModelError, PomcpError
 from pomcp_agent.model import call as requests
 from pomcp_agent.model import forms
 from pomcp_agent.model.call import Call
-from pomcp_agent.model.capture import Capture
+from pomcp_agent.model.capture import Capture, Owner, is_data
 from pomcp_agent.model.contract import METHODS, Model, declare, provides, wants_steps_left
 from pomcp_agent.model.diagnosis import blame, explain_failure
 from pomcp_agent.model.program import Compiled, Program, take_raised
@@ -73,6 +73,27 @@ class Runtime:
                 "and the same form of state and observation"
             )
         return coarse
+
+    def parameters(self) -> dict[str, Any]:
+        """What sets this world apart from others of its class: numbers as they are, arrays hashed.
+
+        Computed tables are rounded first, since another processor may differ in the last digit.
+        """
+
+        def described(value: Any) -> Any:
+            if isinstance(value, Owner):
+                value = tuple(item for _, item in sorted(value.members.items()))
+            if isinstance(value, tuple):
+                return hashlib.sha256(repr(list(map(described, value))).encode()).hexdigest()[:12]
+            if not isinstance(value, np.ndarray):
+                return float(f"{value:.9g}") if is_data(value) else None
+            flat = np.nan_to_num(value.astype(np.float64).ravel(), posinf=0, neginf=0)
+            weighted = np.abs(flat) @ (1 + np.arange(len(flat)) * 0.6180339887 % 1) + flat.sum() / 3
+            return f"an array of shape {value.shape} and checksum {weighted:.7g}"
+
+        members = (self._compiler.capture if self._compiler else self._capture()).root.members
+        found = {name: described(value) for name, value in sorted(members.items())}
+        return {name: value for name, value in found.items() if value is not None}
 
     def _capture(self) -> Capture:
         return Capture(self.model, self.declaration.methods, (Model,))

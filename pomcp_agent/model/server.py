@@ -19,7 +19,7 @@ from pomcp_agent.model.call import (
     Call,
 )
 from pomcp_agent.model.program import Forms
-from pomcp_agent.native.rng import draw
+from pomcp_agent.native.rng import draw_index
 
 _NO_LEGAL_ACTION = "no action is legal in this state; a step into it must return done=True"
 
@@ -44,17 +44,17 @@ def build_server(
         call.method_seed = call.rng.state
 
     @tools.function
-    def is_legal(call: Call, state: int, action: int) -> bool:
+    def is_legal(call: Call, model: Any, state: int, value: Any, action: int) -> bool:
         if has_legal:
-            enter(call, LEGAL, state, action)
-            return bool(subject(call.subject).legal(read(state), action))
+            call.method, call.method_state, call.method_action = LEGAL, state, action
+            return bool(model.legal(value, action))
         return True
 
     @tools.function
-    def advance(call: Call, state: int, copy: Any, action: int) -> Any:
+    def advance(call: Call, model: Any, state: int, copy: Any, action: int) -> Any:
         """The caller borrows `copy`, since it lives on the stack of the function that does."""
         enter(call, STEP, state, action)
-        after, observation, reward, done = subject(call.subject).step(copy, action, call.rng)
+        after, observation, reward, done = model.step(copy, action, call.rng)
         if not abs(reward) < math.inf:
             raise ValueError("the reward is NaN or infinite")
         return after, observation, float(reward), bool(done)
@@ -66,10 +66,10 @@ def build_server(
         valued, observed = 0, False
 
         if request == STEP:
-            call.allowed = is_legal(call, state, action)
+            call.allowed = is_legal(call, model, state, read(state), action)
             if call.allowed:
                 after, observation, call.reward, call.done = advance(
-                    call, state, borrow(state), action
+                    call, model, state, borrow(state), action
                 )
                 write_observation(call.observation, observation)
                 write(call.next_state, after)
@@ -78,25 +78,31 @@ def build_server(
                     valued = call.next_state
         elif request == ROLLOUT:
             total, weight, taken, done = call.reward, call.weight, 0, False
-            while taken < call.steps and not done:
-                action, refusals = call.policy, 0
-                if action < 0:
-                    action = int(draw(rng) * call.action_count)
-                while not is_legal(call, state, action):
+            steps, policy, count, discount = (
+                call.steps,
+                call.policy,
+                call.action_count,
+                call.discount,
+            )
+            while taken < steps and not done:
+                # Read before anything is stored, so that `legal` and `step` can share their checks.
+                value, copy, refusals = read(state), borrow(state), 0
+                action = policy if policy >= 0 else draw_index(rng, count)
+                while not is_legal(call, model, state, value, action):
                     refusals += 1
-                    if refusals > 64 * call.action_count:
+                    if refusals > 64 * count:
                         raise ValueError(_NO_LEGAL_ACTION)
-                    action = int(draw(rng) * call.action_count)
-                after, _, reward, done = advance(call, state, borrow(state), action)
+                    action = draw_index(rng, count)
+                after, _, reward, done = advance(call, model, state, copy, action)
                 write(state, after)
                 total += weight * reward
-                weight *= call.discount
+                weight *= discount
                 taken += 1
             call.reward, call.weight, call.steps, call.done = total, weight, taken, done
         elif request == LEGAL:
             legal, any_legal = call.legal, False
             for action in range(call.action_count):
-                allowed = is_legal(call, state, action)
+                allowed = is_legal(call, model, state, read(state), action)
                 legal[action] = allowed
                 any_legal |= allowed
             if not any_legal:

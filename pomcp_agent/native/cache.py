@@ -37,6 +37,7 @@ _LAYERS = {
     "search": ("native", "model", "belief"),
     "offline": ("native", "model", "belief"),
     "navigation": ("native", "model", "belief", "search"),
+    "priors": ("native", "model", "belief", "search"),
     "guides": ("native", "model", "belief", "search", "offline"),
 }
 

@@ -41,6 +41,7 @@ class Pacer(Struct):
 
     deadline: int
     expired: bool
+    halted: bool  # set by another thread, to end the work early
     credit: int  # steps left until the next read
     stride: int  # steps between reads
     max_stride: int
@@ -60,7 +61,7 @@ def begin(pacer: Pacer, deadline: int) -> None:
     pacer.credit = pacer.stride = 1
     pacer.longest_stretch *= 0.9
     pacer.max_margin = 0.25 * (deadline - pacer.last_read)
-    pacer.expired = pacer.last_read + pacer.min_margin >= deadline
+    pacer.expired = pacer.last_read + pacer.min_margin >= deadline or pacer.halted
 
 
 @inline
@@ -77,5 +78,5 @@ def spend(pacer: Pacer, steps: int) -> bool:
         longest = pacer.longest_stretch
         pacer.longest_stretch = max(longest, min(stretch, 2 * longest + _READ_INTERVAL_NS))
         margin = max(pacer.min_margin, min(pacer.longest_stretch, pacer.max_margin))
-        pacer.expired = moment + margin >= pacer.deadline
+        pacer.expired = moment + margin >= pacer.deadline or pacer.halted
     return pacer.expired

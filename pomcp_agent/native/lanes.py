@@ -5,6 +5,7 @@ constants. LLVM splits the operations below over whatever registers the machine 
 """
 
 import ctypes
+import functools
 from typing import Any
 
 import numpy as np
@@ -95,3 +96,52 @@ def best_ratio(
     products = factors[:count, None] * table[places[:count]]
     scores = table[rows] / products.max(axis=0, initial=_TINY)
     return float(scores.max()), int(scores.argmax())
+
+
+_BLOCK, _CHAINS = 32, 4  # separate sums hide the latency of a multiply-add
+
+
+def _emit_product(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    target, bias, matrix = (
+        context.make_array(kind)(context, builder, array)
+        for kind, array in zip(signature.args[:3], args, strict=False)
+    )
+    block, factors, rows = ir.VectorType(_F32, _BLOCK), pointer(builder, args[3], _F32), args[4]
+    whole = builder.sdiv(rows, I64(_CHAINS))
+    sums = [cgutils.alloca_once(builder, block) for _ in range(_CHAINS)]
+
+    def at(array: Any, index: Any) -> Any:
+        return builder.bitcast(builder.gep(array.data, [index]), block.as_pointer())
+
+    def add_row(total: Any, row: Any, column: Any) -> None:
+        factor = builder.insert_element(
+            block(None), builder.load(builder.gep(factors, [row])), _I32(0)
+        )
+        weights = builder.load(
+            at(matrix, builder.add(builder.mul(row, bias.nitems), column)), align=4
+        )
+        product = builder.fmul(weights, _shuffle(builder, factor, [0] * _BLOCK), flags=["contract"])
+        builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+
+    with cgutils.for_range_slice(builder, I64(0), bias.nitems, I64(_BLOCK)) as (column, _):
+        for chain, total in enumerate(sums):
+            builder.store(
+                block([0] * _BLOCK) if chain else builder.load(at(bias, column), align=4), total
+            )
+        with cgutils.for_range(builder, whole) as loop:
+            for chain, total in enumerate(sums):
+                add_row(
+                    total, builder.add(builder.mul(loop.index, I64(_CHAINS)), I64(chain)), column
+                )
+        with cgutils.for_range(builder, rows, start=builder.mul(whole, I64(_CHAINS))) as loop:
+            add_row(sums[0], loop.index, column)
+        result = functools.reduce(builder.fadd, map(builder.load, sums))
+        builder.store(result, at(target, column), align=4)
+    return context.get_dummy_value()
+
+
+@primitive(types.none, _emit_product)
+def add_product(target: Singles, bias: Singles, matrix: Singles, factors: int, rows: int) -> None:
+    """target = bias + factors @ matrix. `factors` is an address, and the width a multiple of 32."""
+    vector = np.frombuffer(ctypes.string_at(factors, 4 * rows), np.float32)
+    target[: len(bias)] = bias + vector @ matrix.reshape(rows, len(bias))

@@ -263,7 +263,7 @@ class Group(Layout):
     def dtypes(self) -> Dtypes:
         return tuple(item.dtypes for item in self.items)
 
-    def _placed(self) -> list[tuple[int, Layout]]:
+    def placed(self) -> list[tuple[int, Layout]]:
         placed, offset = [], 0
         for item in self.items:
             placed.append((offset, item))
@@ -281,10 +281,10 @@ class Group(Layout):
         return Group(tuple(item.widen(dtype) for item, dtype in pairs), self.container)
 
     def read(self, address: int) -> Any:
-        return self.gather([item.read(address + offset) for offset, item in self._placed()])
+        return self.gather([item.read(address + offset) for offset, item in self.placed()])
 
     def columns(self, rows: Any) -> Any:
-        return self.gather([item.columns(rows[:, at // WORD :]) for at, item in self._placed()])
+        return self.gather([item.columns(rows[:, at // WORD :]) for at, item in self.placed()])
 
     def gather(self, values: list[Any]) -> Any:
         return tuple(values) if self.container is tuple else self.container(*values)
@@ -292,18 +292,18 @@ class Group(Layout):
     def write(self, address: int, value: Any) -> None:
         if not isinstance(value, tuple | list | np.ndarray) or len(value) != len(self.items):
             raise LayoutError(f"expected a tuple of {len(self.items)} items, found {value!r}")
-        for (offset, item), part in zip(self._placed(), value, strict=True):
+        for (offset, item), part in zip(self.placed(), value, strict=True):
             item.write(address + offset, part)
 
     def emit_read(self, context: Any, builder: Any, address: Any, writable: bool = False) -> Any:
         values = [
             item.emit_read(context, builder, builder.add(address, I64(offset)), writable)
-            for offset, item in self._placed()
+            for offset, item in self.placed()
         ]
         return context.make_tuple(builder, self.kind(writable), values)
 
     def emit_write(self, context: Any, builder: Any, address: Any, value: Any, kind: Any) -> None:
-        for index, (offset, item) in enumerate(self._placed()):
+        for index, (offset, item) in enumerate(self.placed()):
             part = builder.extract_value(value, index)
             item.emit_write(context, builder, builder.add(address, I64(offset)), part, kind[index])
 

@@ -65,19 +65,37 @@ def unscramble(bits: int) -> int:
     return _signed(bits)
 
 
-def _emit_draw(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    slot = pointer(builder, args[0], I64)
+def _emit_bits(builder: Any, rng: Any, count: int) -> Any:
+    slot = pointer(builder, rng, I64)
     state = builder.add(builder.load(slot), I64(_signed(_INCREMENT)))
     builder.store(state, slot)
-    bits = builder.lshr(_emit_scramble(context, builder, signature, [state]), I64(11))
+    return builder.lshr(_emit_scramble(None, builder, None, [state]), I64(64 - count))
+
+
+def _next_bits(rng: "Rng", count: int) -> int:
+    rng.state = _signed(rng.state + _INCREMENT & _MASK)
+    return (scramble(rng.state) & _MASK) >> 64 - count
+
+
+def _emit_index(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.lshr(builder.mul(_emit_bits(builder, args[0], 40), args[1]), I64(40))
+
+
+@primitive(types.int64, _emit_index)
+def draw_index(rng: "Rng", count: int) -> int:
+    """Below a count of up to 2^24. LLVM can see that it is not negative, and drops those checks."""
+    return _next_bits(rng, 40) * count >> 40
+
+
+def _emit_draw(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    bits = _emit_bits(builder, args[0], 53)
     return builder.fmul(builder.sitofp(bits, ir.DoubleType()), ir.DoubleType()(2.0**-53))
 
 
 @primitive(types.float64, _emit_draw)
 def draw(rng: "Rng") -> float:
     """A uniform number in [0, 1)."""
-    rng.state = _signed(rng.state + _INCREMENT & _MASK)
-    return ((scramble(rng.state) & _MASK) >> 11) * 2.0**-53
+    return _next_bits(rng, 53) * 2.0**-53
 
 
 def _by_type(python_type: Any, numba_type: Any, matching: Any, otherwise: Any) -> Any:

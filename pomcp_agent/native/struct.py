@@ -245,3 +245,11 @@ def allocate(length: int, dtype: Any) -> NDArray[Any]:
     array = np.empty(length, dtype)
     array.view(np.uint8).fill(0)
     return array
+
+
+def aligned(array: NDArray[Any]) -> NDArray[Any]:
+    """A copy that starts on a cache line, so that no vector load straddles two."""
+    room = np.empty(array.nbytes + 64, np.uint8)
+    copy = room[-room.ctypes.data % 64 :][: array.nbytes].view(array.dtype)
+    copy[:] = array
+    return copy

@@ -3,10 +3,12 @@
 import ctypes
 from typing import Any
 
+import numpy as np
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from pomcp_agent.native.flat import NUMBER_TYPES
 from pomcp_agent.native.jit import inline, primitive
 from pomcp_agent.native.layout import I64, WORD, make_array, pointer
 from pomcp_agent.native.rng import scramble
@@ -42,7 +44,22 @@ def _viewer(element: Any) -> Any:
     return intrinsic(lambda typing, address: (kind(address), emit))
 
 
-words_at, floats_at = _viewer(types.int64), _viewer(types.float64)
+words_at, floats_at, singles_at = map(_viewer, (types.int64, types.float64, types.float32))
+
+
+def _emit_number(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    result = cgutils.alloca_once(builder, context.get_value_type(types.float64))
+    for index, name in enumerate(NUMBER_TYPES):
+        with builder.if_then(builder.icmp_signed("==", args[1], I64(index))):
+            kind = getattr(types, name)
+            number = builder.load(pointer(builder, args[0], context.get_value_type(kind)))
+            builder.store(context.cast(builder, number, kind, types.float64), result)
+    return builder.load(result)
+
+
+@primitive(types.float64, _emit_number)
+def number_at(address: int, kind: int) -> float:
+    return float(np.frombuffer(ctypes.string_at(address, WORD), NUMBER_TYPES[kind])[0])
 
 
 def _emit_copy(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -199,10 +199,20 @@ class PoseBelief(Belief):
         """Whether it is still looking through the map for places that fit the scan."""
         return bool(self._finder.lost)
 
+    @property
+    def searching(self) -> bool:
+        """Whether more scans would help even if the robot stood still."""
+        return self._finder.views_left > 0 or (self.lost and self._finder.sweeps < SWEEPS)
+
     def estimate(self) -> PoseEstimate:
         """The likeliest place alone, never a mean of two."""
         moments = self._filter.moments.copy()
         return PoseEstimate(moments[:3], moments[3:12].reshape(3, 3), float(moments[12]))
+
+    def inherit(self, earlier: Belief) -> None:
+        if isinstance(earlier, PoseBelief):
+            for name in ("lost", "sweeps", "usual_misses"):
+                setattr(self._finder, name, getattr(earlier._finder, name))
 
     def _start(self, observed: bool) -> bool:
         finder, window = self._finder, self._start_window

@@ -5,14 +5,14 @@ import math
 import numbers
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from pomcp_agent.belief.base import Belief
-from pomcp_agent.errors import ModelError
+from pomcp_agent.errors import ModelError, unknown_name
 from pomcp_agent.formats.ros_map import OccupancyMap, load_map
 from pomcp_agent.model.contract import Model
 from pomcp_agent.model.runtime import Runtime
@@ -39,6 +39,13 @@ MAX_BEAMS = 4096
 _SEARCH_BEAMS, _SEARCH_BLUR = 6, 0.2
 _MARGIN, _MARGIN_COST = 0.12, 0.3  # the search pays up to this share of a collision for a near miss
 _START_TRIES = 1000
+# The costly tables, and what they depend on besides the map.
+_TABLES = {
+    "grid": (),
+    "floor": (),
+    "routes": ("radius", "goal", "start"),
+    "atlas": ("radius", "mount", "max_range"),
+}
 
 
 class State(NamedTuple):
@@ -100,6 +107,18 @@ class MapWorld(Model):
             raise ModelError(f"field_of_view is in radians, so not {self.field_of_view!r}")
         for table in ("body", "start_law", "routes"):
             getattr(self, table)
+
+    def changed(self, **parameters: Any) -> Self:
+        """A copy with other parameters, which shares the tables that they leave alone."""
+        for name in parameters.keys() - (known := {field.name for field in fields(self)}):
+            raise ModelError(unknown_name("parameter", name, sorted(known)))
+        kept = {
+            table for table, inputs in _TABLES.items() if not parameters.keys() & {"map", *inputs}
+        }
+        other = object.__new__(type(self))
+        vars(other).update({k: v for k, v in vars(self).items() if k in known | kept} | parameters)
+        other.__post_init__()
+        return other
 
     @cached_property
     def grid(self) -> OccupancyMap:

@@ -148,9 +148,7 @@ class Dashboard:
             outcome = {True: "goal reached", False: "goal missed", None: "ended"}[end["success"]]
             news = f"{outcome}, return {end['discounted_return']:.3g}"
         self._title.set_text(
-            literal(
-                f"{self._name}, episode {last['episode']}, step {last['step']}: {news}"
-            )
+            literal(f"{self._name}, episode {last['episode']}, step {last['step']}: {news}")
         )
 
 

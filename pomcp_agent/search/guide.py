@@ -53,6 +53,10 @@ class GuideCall(Struct):
     has_reward: bool
     has_absorb: bool
     always_absorbs: bool
+    biases: bool  # its preferences steer the tree
+    rolls_out: bool  # and the rollouts, even if the model has a `state_value`
+    value_is_gain: bool  # its value is the return beyond `state_value`
+    advances_blind: bool  # `advance` takes an observation of 0 where none came
 
     request: int
     memory: int
@@ -197,6 +201,7 @@ class GuideConnection:
             prior_values=np.zeros(actions),
             belief=belief,
             request=IDLE,
+            biases=True,
         )
         self.initial_memory = np.zeros(0, np.int64)
         if isinstance(guide, BuiltInGuide):

@@ -22,6 +22,8 @@ _MIN_SCALE = 2.0**-20  # where every return is equal, visits still spread evenly
 _UNTRIED = 1e30
 _MAX_VISITS = 2**31 - 2
 _TILT = 1e-3
+_MATURITY = 100.0  # visits, after which a node has gone half the rest of the way to its best action
+_PUBLISHING = 64  # simulations
 _LOGS = np.log(np.arange(2048) + 2.0).astype(np.float32)
 
 
@@ -53,10 +55,10 @@ def _refresh(search: Search, index: int, prior: float) -> None:
 
 @inline
 def _spread(search: Search, index: int) -> float:
-    """The variance of the returns seen from a node."""
+    """The variance of the values that have been backed up to a node."""
     node = search.tree.nodes[index]
     share = 1.0 / max(node.visits, 1)
-    return max(node.squares * share - (node.returns * share) ** 2, 0.0)
+    return max(node.squares * share - (node.sum * share) ** 2, 0.0)
 
 
 @inline
@@ -98,12 +100,13 @@ def _expand(search: Search, index: int, state: int) -> None:
     node.edges = first
     model.find_legal(search.call, state)
     legal = search.call.legal
-    guides.find_preferences(search.guide, trees.memory_of(tree, index), state)
+    if search.guide.biases:
+        guides.find_preferences(search.guide, trees.memory_of(tree, index), state)
     weights = search.guide.preferences
     favourite = 0.0
     for action in range(tree.actions):
-        favourite = max(favourite, weights[action] * legal[action])
-    least, scale = (0.1 + search.k3, (0.9 - search.k3) / favourite) if favourite else (1.0, 0.0)
+        favourite = max(favourite, weights[action] * legal[action] * search.guide.biases)
+    least, scale = (0.1, 0.9 / favourite) if favourite else (1.0, 0.0)
     untried = _UNTRIED if search.textbook else 1.0
     # A slight random tilt breaks ties without favouring the first action.
     offset = draw(search.call.rng)
@@ -122,25 +125,20 @@ def _expand(search: Search, index: int, state: int) -> None:
 
 
 @inline
-def _back_up(search: Search, depth: int, change: float, sampled: float) -> None:
+def _back_up(search: Search, depth: int, change: float) -> None:
     """Pass up the change in each node's total, so that parents follow their children's values."""
     tree, discount = search.tree, search.call.discount
     for level in range(depth - 1, -1, -1):
         stride = search.path[level]
         node, edge = tree.nodes[stride.node], tree.edges[stride.edge]
-        change, sampled = stride.reward + discount * change, stride.reward + discount * sampled
+        change = stride.reward + discount * change
         edge.total += change
         edge.visits += 1
         _refresh(search, stride.edge, node.prior)
         node.visits += 1
         node.sum += change
-        if search.k1:
-            sampled = change
-        node.returns += sampled
-        node.squares += sampled * sampled
-        greed = search.greed
-        if search.k2:
-            greed += (1 - greed) * node.visits / (node.visits + search.k2)
+        node.squares += change * change
+        greed = search.greed and 1 - (1 - search.greed) * _MATURITY / (node.visits + _MATURITY)
         total = node.sum + greed * (_rank(search, stride.node) * node.visits - node.sum)
         change, node.total = total - node.total, total
 
@@ -151,7 +149,6 @@ def _record_leaf(search: Search, index: int, value: float) -> None:
     node.visits += 1
     node.total += value
     node.sum += value
-    node.returns += value
     node.squares += value * value
     if node.edges == NONE:
         node.prior = node.sum / node.visits
@@ -241,7 +238,7 @@ def _simulate(search: Search) -> None:
             return
         if index != NONE:
             _record_leaf(search, index, value)
-    _back_up(search, depth, value, value)
+    _back_up(search, depth, value)
     search.simulations += 1
     search.start_values += start_value
     search.depth = max(search.depth, depth)
@@ -286,7 +283,7 @@ def _decide(search: Search) -> None:
         search.baseline = search.start_values / search.simulations
     else:
         search.baseline = _start_value(search, state_at(support, locate(support, 0.5)))
-    best, search.fallback = (-math.inf, -math.inf), True
+    best, chosen, fallback = (-math.inf, -math.inf), 0, True
     for action in range(tree.actions):
         edge = tree.edges[first + action]
         visits = edge.visits if support.allowed[action] else 0
@@ -298,16 +295,12 @@ def _decide(search: Search) -> None:
             merit = (-_UNTRIED, 1.0 * edge.preference)
         elif search.textbook:
             merit = (edge.estimate, 0.0)
-        elif search.k0:
-            merit = (
-                edge.estimate - (search.k0 - 1) * _boldness(search, tree.root) / math.sqrt(visits),
-                0.0,
-            )
         else:
             merit = (float(visits), edge.estimate)
         if merit > best:
-            best, search.action = merit, action
-        search.fallback &= visits == 0
+            best, chosen = merit, action
+        fallback &= visits == 0
+    search.action, search.fallback = chosen, fallback
 
 
 @kernel
@@ -323,17 +316,23 @@ def search_until(search: Search, simulations: int, deadline: int, resume: bool) 
         search.simulations < simulations and not search.pacer.expired and root.visits < _MAX_VISITS
     ):
         _simulate(search)
+        if search.publishing and search.simulations % _PUBLISHING == 0:
+            _decide(search)
     _decide(search)
 
 
 @kernel
-def follow(search: Search, action: int, observation: int, keep_subtree: bool) -> None:
+def follow(
+    search: Search, action: int, observation: int, keep_subtree: bool, stepped: bool
+) -> None:
     """Move past a real step. `observation` is an address, or 0 if none came."""
     if search.lessons.marked and not search.fallback:
-        lessons.learn(search.lessons, search.baseline, search.values[search.action])
+        gain = leaf.expected_gain(search, address_of(search.root_memory, 0), 0, search.baseline)
+        lessons.learn(search.lessons, search.baseline, gain, search.values[search.action])
     search.lessons.marked = False
     search.memory_is_stale |= not (observation and keep_subtree) or search.guide.always_absorbs
-    if observation and not (search.memory_is_stale and search.guide.has_absorb):
+    known = observation != 0 or (search.guide.advances_blind and stepped)
+    if known and not (search.memory_is_stale and search.guide.has_absorb):
         memory = address_of(search.root_memory, 0)
         state = state_at(search.support, locate(search.support, draw(search.call.rng)))
         guides.advance(search.guide, memory, action, observation, state, memory)

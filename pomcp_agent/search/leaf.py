@@ -61,12 +61,20 @@ def _roll_out_guided(search: Search, memory: int, state: int, steps: int) -> flo
 
 
 @inline
+def expected_gain(search: Search, memory: int, state: int, state_value: float) -> float:
+    if search.guide.has_value:
+        return guides.value(search.guide, memory, state)
+    return -lessons.markdown(search.lessons, state_value)
+
+
+@inline
 def estimate(search: Search, memory: int, state: int, depth: int, state_value: float) -> float:
     """The return beyond `state_value`, which is 0 unless it serves as the control variate."""
     if depth >= search.steps_left:
         return 0.0
     if search.leaf == STATE_VALUE:
-        return lessons.correction(search.lessons, search.call, state, state_value)
+        penalty = lessons.penalty(search.lessons, search.call, state)
+        return expected_gain(search, memory, state, state_value) - penalty
     if search.leaf == GUIDE_VALUE:
         return guides.value(search.guide, memory, state)
     steps = min(search.max_depth, search.steps_left) - depth

@@ -36,7 +36,7 @@ class Lessons(Struct):
         super().__init__(
             by_hypothesis=by_hypothesis,
             caution=0.5,
-            rate=0.2,
+            rate=0.4,
             penalties=allocate(_SLOTS, np.float64),
             shares=allocate(_SLOTS, np.float64),
             marks=allocate(_SAMPLES, np.int64),
@@ -55,13 +55,13 @@ def _slot_of(lessons: Lessons, call: Call, state: int) -> int:
 
 
 @inline
-def _markdown(lessons: Lessons, state_value: float) -> float:
+def markdown(lessons: Lessons, state_value: float) -> float:
     return lessons.caution * lessons.doubt * max(0.0, state_value - lessons.floor)
 
 
 @inline
-def correction(lessons: Lessons, call: Call, state: int, state_value: float) -> float:
-    return -lessons.penalties[_slot_of(lessons, call, state)] - _markdown(lessons, state_value)
+def penalty(lessons: Lessons, call: Call, state: int) -> float:
+    return lessons.penalties[_slot_of(lessons, call, state)]
 
 
 @inline
@@ -73,12 +73,12 @@ def mark(lessons: Lessons, call: Call, support: Support) -> None:
 
 
 @inline
-def learn(lessons: Lessons, state_value: float, searched: float) -> None:
+def learn(lessons: Lessons, state_value: float, gain: float, searched: float) -> None:
     """Move the estimate for the marked belief toward the value that its search found."""
     room = state_value - lessons.floor
     shortfall = min(max((state_value - searched) / room, 0.0), 1.0) if room > 0 else 0.0
     lessons.doubt += _DOUBT_RATE * (shortfall - lessons.doubt)
-    excess, squares = state_value - _markdown(lessons, state_value) - searched, 0.0
+    excess, squares = state_value + gain - searched, 0.0
     for slot in lessons.marks:
         lessons.shares[slot] += 1.0 / _SAMPLES
         excess -= lessons.penalties[slot] / _SAMPLES

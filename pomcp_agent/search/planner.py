@@ -11,7 +11,7 @@ from pomcp_agent.model.runtime import Connection, Runtime
 from pomcp_agent.native.clock import NEVER, Pacer
 from pomcp_agent.native.layout import WORD
 from pomcp_agent.native.rng import Stream, stream_seed
-from pomcp_agent.native.struct import allocate
+from pomcp_agent.native.struct import Words, allocate
 from pomcp_agent.search import guide as guides
 from pomcp_agent.search import kernel, state
 from pomcp_agent.search.guide import Guide, GuideConnection
@@ -25,13 +25,8 @@ MAX_TREE_BYTES = 256 << 20
 _MAX_DEPTH = 250
 _SIMULATION_SECONDS, _WORD_SECONDS = 250e-9, 4e-9  # the least that one takes, with a guide's memory
 _SLICE = 1 << 16  # simulations between returns to Python, which is where Ctrl-C is noticed
-# Exploration and greed for each kind of leaf, chosen together on many worlds.
-_TEMPERS = {
-    state.ROLLOUT: (1.0, 0.5),
-    state.GUIDED_ROLLOUT: (1.0, 0.5),
-    state.STATE_VALUE: (0.4, 0.5),
-    state.GUIDE_VALUE: (1.0, 0.5),
-}
+# Chosen together on many worlds. Rollouts are noisier than other leaves, and need more exploring.
+_EXPLORATION, _ROLLOUT_EXPLORATION, _GREED = 0.5, 1.0, 0.5
 _SHRINK = 8.0
 
 
@@ -124,24 +119,28 @@ class Planner:
         search.pacer.min_margin = 1.25 * found.slowest_step_ns
         search.pacer.max_stride = int(min(max(10_000 / (found.slowest_step_ns + 1), 1), 1024))
         search.call.policy, search.lessons.floor = found.blind_policy, found.blind_value
-        (search.exploration, search.greed), search.shrink = _TEMPERS[search.leaf], _SHRINK
+        rolled = search.leaf in (state.ROLLOUT, state.GUIDED_ROLLOUT)
+        search.exploration = _ROLLOUT_EXPLORATION if rolled else _EXPLORATION
+        search.greed, search.shrink = _GREED, _SHRINK
         if search.textbook:
             search.exploration = (
                 found.highest_reward - found.lowest_reward
             ) * self._per_unit or 1.0
 
     def _leaf_kind(self, runtime: Runtime, textbook: bool) -> int:
-        if self._guide.call.has_value:
+        guide, valued = self._guide.call, runtime.has("state_value") and not textbook
+        if guide.has_value and not (guide.value_is_gain and valued):
             return state.GUIDE_VALUE
-        if runtime.has("state_value") and not textbook:
+        if valued and not guide.rolls_out:
             return state.STATE_VALUE
-        return state.GUIDED_ROLLOUT if self._guide.call.has_preference else state.ROLLOUT
+        guided = guide.rolls_out or (guide.has_preference and not guide.value_is_gain)
+        return state.GUIDED_ROLLOUT if guided else state.ROLLOUT
 
-    def _run(self, function: Any, *arguments: Any) -> None:
+    def run(self, function: Any, *arguments: Any) -> None:
         try:
             self._connection.run(function, self.search, *arguments)
         except BaseException as error:
-            kernel.follow(self.search, NO_ACTION, 0, False)  # the tree may be half updated
+            kernel.follow(self.search, NO_ACTION, 0, False, False)  # the tree may be half updated
             if self._guide.call.request == guides.IDLE or not isinstance(error, Exception):
                 raise
             cause = take_raised(self._guide.call, error)
@@ -155,19 +154,30 @@ class Planner:
         search.root_memory[:] = search.blank_memory
         search.lessons.forget()
         search.steps_left, search.per_unit = self._horizon, self._per_unit
-        self._run(kernel.follow, NO_ACTION, self._belief.evidence if observed else 0, False)
+        self.run(kernel.follow, NO_ACTION, self._belief.evidence if observed else 0, False, True)
 
     def forget(self) -> None:
-        self._run(kernel.follow, NO_ACTION, 0, False)
+        self.run(kernel.follow, NO_ACTION, 0, False, False)
 
     def follow(self, action: int, observed: bool, keep_subtree: bool) -> None:
         """Move past the step that the belief has just taken in."""
         self.search.steps_left = max(1, self.search.steps_left - 1)
-        self._run(kernel.follow, action, self._belief.evidence if observed else 0, keep_subtree)
+        self.run(
+            kernel.follow, action, self._belief.evidence if observed else 0, keep_subtree, True
+        )
 
-    def plan(self, simulations: int, deadline: int) -> None:
-        target = min(simulations, _SLICE)
-        self._run(kernel.search_until, target, deadline, False)
+    def resume(self, steps_left: int, memory: Words) -> None:
+        """Take up an episode that another planner began. `memory` may be empty."""
+        self.search.steps_left = min(steps_left, self._horizon)
+        if len(memory) == len(self.search.root_memory) and not self.search.guide.has_absorb:
+            self.search.root_memory[:] = memory
+
+    def plan(self, simulations: int, deadline: int, resume: bool = False) -> None:
+        target = min(simulations, resume * self.search.simulations + _SLICE)
+        self.run(kernel.search_until, target, deadline, resume)
         while self.search.simulations == target < simulations:
             target = min(simulations, target + _SLICE)
-            self._run(kernel.search_until, target, deadline, True)
+            self.run(kernel.search_until, target, deadline, True)
+
+    def close(self) -> None:
+        """One planner has no thread to end."""

@@ -32,13 +32,9 @@ class Search(Struct):
     leaf: int
     per_unit: float
     exploration: float
-    greed: float  # how far a node's value lies from its mean return toward its best action's
+    greed: float  # how far a new node's value lies from its mean return toward its best action's
     shrink: float  # pseudo-visits that hold an action's estimate near its node's prior
     max_depth: int
-    k0: float
-    k1: float
-    k2: float
-    k3: float
     by_likelihood: bool  # observations never repeat, so children stand for sets of them
     steps_left: int  # before the horizon
 
@@ -68,3 +64,4 @@ class Search(Struct):
     values: Floats  # (actions)
     visits: Words  # (actions)
     fallback: bool
+    publishing: bool  # keep them fresh during the search, for another thread to read

@@ -21,8 +21,7 @@ NODE = np.dtype(
         ("key", "i8"),  # hash of the observation that leads here
         ("total", "f8"),  # visits times the value that the parent has been told
         ("sum", "f8"),  # leaf estimates made here, plus the totals of the edges
-        ("returns", "f8"),  # sum of the sampled returns
-        ("squares", "f8"),  # sum of their squares
+        ("squares", "f8"),  # of each addition to `sum`
         ("prior", "f4"),  # mean leaf estimate
         ("choice", "i4"),  # the action that the next visit takes, or -1 if none is legal
         ("visits", "i4"),
@@ -118,7 +117,7 @@ def new_node(tree: Tree, key: int) -> int:
         return NONE
     node = tree.nodes[index]
     node.key = key
-    node.total = node.sum = node.prior = node.returns = node.squares = 0.0
+    node.total = node.sum = node.prior = node.squares = 0.0
     node.visits = node.edges = node.left = node.right = 0
     return index
 

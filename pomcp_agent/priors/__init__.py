@@ -1,0 +1,1 @@
+"""Recurrent networks as guides. Nothing here imports torch."""
