@@ -3,6 +3,7 @@
 import textwrap
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,6 +77,7 @@ class Doors(pa.Model):
     discount: float = 0.98
     max_steps: int = 300
 
+    prior = Path(__file__).with_suffix(".safetensors")  # for the default plan
     actions = ("forward", "left", "right", "wait")
     # Front, left, right and behind: the digits of the index in base 4, front first.
     observations = tuple(

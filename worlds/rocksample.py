@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +48,7 @@ class RockSample(pa.Model):
     max_steps: int = 90
     bounds_check: bool = True
 
+    prior = Path(__file__).with_suffix(".safetensors")  # for the default layout
     observations = ("none", "good", "bad")
 
     def __post_init__(self) -> None:

@@ -19,6 +19,7 @@ from pomcp_agent.model.contract import Model, declare
 from pomcp_agent.model.diagnosis import blame
 
 PEERS = ("pomdp-py-pomcp", "pomdp-py-pouct")
+_KNOWLEDGE = {"solve": "brief solve", "heuristic": "hand-written guide", "prior": "learned prior"}
 NAMES = ("pomcp", "textbook", "policy", *RULES, *PEERS)
 
 
@@ -110,6 +111,6 @@ def knowledge_of(planner: Any) -> str:
         return "state values"
     if planner.guide == "none":
         return "state values" if valued and planner.preset != "textbook" else "none"
-    if isinstance(planner.guide, str) and planner.guide in ("solve", "heuristic"):
-        return "brief solve" if planner.guide == "solve" else "hand-written guide"
+    if isinstance(planner.guide, str) and planner.guide in _KNOWLEDGE:
+        return _KNOWLEDGE[planner.guide]
     return Path(planner.guide).name if isinstance(planner.guide, str | Path) else "given guide"

@@ -54,7 +54,7 @@ def run(
     max_steps: Annotated[int | None, _option("End each episode by this step.")] = None,
     planner: Annotated[str | None, _option("pomcp, or a baseline: most-likely, qmdp.")] = None,
     guide: Annotated[
-        str | None, _option("auto, none, solve, heuristic, or a saved policy or prior.")
+        str | None, _option("auto, none, solve, heuristic, prior, or a saved policy or prior.")
     ] = None,
     policy: Annotated[
         str | None, _option("Follow a saved policy, with no search.", metavar="FILE")
@@ -195,6 +195,24 @@ def train(
     from pomcp_agent.cli.train import train_world
 
     raise typer.Exit(train_world(world, param or [], flags, out, plot, json))
+
+
+@app.command()
+def lab(
+    out: Annotated[Path, typer.Option(help="The report.", metavar="FILE")] = Path("lab.html"),
+    accuracy: Annotated[float, typer.Option(help="Of listening.")] = 0.85,
+    time: Annotated[str, typer.Option(help="To train each agent.", metavar="TIME")] = "30s",
+    seeds: Annotated[int, typer.Option(help="Agents to train with each core.")] = 1,
+    seed: Annotated[int, typer.Option(help="The first of them.")] = 0,
+    core: Annotated[list[str] | None, _option("gru (default), lstm or ssm; repeatable.")] = None,
+    sweep: Annotated[bool, _option("Also vary the accuracy.", "--sweep")] = False,
+    doors: Annotated[bool, _option("Also compare on growing door worlds.", "--doors")] = False,
+    json: Json = False,
+) -> None:
+    """Solve Tiger by a threshold, a solver and a recurrent agent, and write a report."""
+    from pomcp_agent.cli.lab import run_lab
+
+    run_lab(out, accuracy, time, range(seed, seed + seeds), core or ["gru"], sweep, doors, json)
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ from pomcp_agent.priors.network import PriorGuide
 from pomcp_agent.priors.prior import Prior, load_prior
 from pomcp_agent.search.guide import Guide
 
-GUIDES = ("auto", "none", "solve", "heuristic")
+GUIDES = ("auto", "none", "solve", "heuristic", "prior")
 GuideSetting = str | os.PathLike[str] | Guide | Policy | Solution | Prior
 
 
@@ -65,6 +65,10 @@ def choose_guide(runtime: Runtime, setting: GuideSetting, timed: bool) -> tuple[
         return "none", None
     if setting == "solve":
         return "solve", solved_guide(runtime, timed)
+    if setting == "prior":
+        if not (path := getattr(runtime.model, "prior", None)):
+            raise PomcpError(f"{runtime.declaration.name} has no `prior` of its own")
+        return "prior", guide_from(path, runtime, valued=True)
     if setting in ("auto", "heuristic"):
         if own := _own_guide(runtime.model):
             return "heuristic", own

@@ -48,14 +48,22 @@ class Actors:
         )
 
     @torch.no_grad()
+    def remember(self) -> Any:
+        """Take in the last step. Returns the action values."""
+        output = self.network(*(part[:, None] for part in self.inputs()), self.memory)
+        self.memory = output.state.cpu().numpy()
+        return output.policy[:, 0].cpu().numpy()
+
+    def act(self, actions: Any) -> None:
+        self.actions = actions
+        self.fleet.step(actions)
+
     def step(self, wandering: Any) -> Any:
         """Returns which actions were greedy."""
-        output = self.network(*(part[:, None] for part in self.inputs()), self.memory)
-        legal, self.memory = self.fleet.legal.astype(bool), output.state.cpu().numpy()
-        best = np.where(legal, output.policy[:, 0].cpu().numpy(), -np.inf).argmax(axis=1)
+        legal = self.fleet.legal.astype(bool)
+        best = np.where(legal, self.remember(), -np.inf).argmax(axis=1)
         drawn = (self._rng.random(legal.shape) * legal).argmax(axis=1)
-        self.actions = np.where(self._rng.random(len(best)) < wandering, drawn, best)
-        self.fleet.step(self.actions)
+        self.act(np.where(self._rng.random(len(best)) < wandering, drawn, best))
         return self.actions == best
 
     def sequences(self, wandering: Any) -> dict[str, Any]:
@@ -76,10 +84,11 @@ class Actors:
         return columns | {"memory": memory, "fresh": fresh}
 
 
-def greedy_returns(network: Network, episodes: int, seed: int) -> Any:
+def greedy_returns(network: Network, episodes: int, seed: int, steps: int | None = None) -> Any:
     actors, returns = Actors(network, episodes, seed), np.zeros(episodes)
     declared = network.encoder.runtime.declaration
-    for step in range(declared.episode_steps):
+    actors.fleet.max_steps = steps or declared.episode_steps
+    for step in range(actors.fleet.max_steps):
         actors.step(0.0)
         returns += declared.discount**step * actors.fleet.rewards
         if actors.fleet.ended.all():

@@ -64,11 +64,12 @@ class Fleet:
         self.legal = np.ones((count, len(runtime.declaration.actions)), np.uint8)
         self.rewards, self.steps = np.zeros(count), np.zeros(count, np.int64)
         self.observed, self.terminal = np.zeros(count, bool), np.zeros(count, bool)
+        self.max_steps = runtime.declaration.episode_steps
         self.restart(np.ones(count, bool))
 
     @property
     def ended(self) -> np.typing.NDArray[np.bool_]:
-        return self.terminal | (self.steps >= self._runtime.declaration.episode_steps)
+        return self.terminal | (self.steps >= self.max_steps)
 
     def restart(self, which: np.typing.NDArray[np.bool_]) -> None:
         worlds, observed = np.flatnonzero(which), self._runtime.has("initial_observation")

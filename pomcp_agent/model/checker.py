@@ -15,7 +15,8 @@ from pomcp_agent.model.runtime import Connection, Runtime
 from pomcp_agent.native.rng import Stream, stream_seed
 from pomcp_agent.native.struct import Floats, Words
 
-_MEMBERS = (*METHODS, "observations", "horizon", "max_steps", "guide", "bounds_check")
+_CALLED = (*METHODS, "guide", "sketch", "coarse", "draw")
+_MEMBERS = (*_CALLED, "observations", "horizon", "max_steps", "bounds_check")
 _MAX_PAIRS = 400
 _MAX_REPORTED = 5  # of each kind
 _TOTAL_TOLERANCE = 1e-4
@@ -32,7 +33,7 @@ def _misspelled(model: Model) -> Iterator[Problem]:
     for name in dir(model):
         for member in difflib.get_close_matches(name, _MEMBERS, n=1, cutoff=0.85):
             method = callable(getattr(type(model), name, None))
-            if not hasattr(model, member) and method == (member in (*METHODS, "guide")):
+            if not hasattr(model, member) and method == (member in _CALLED):
                 cause = "is not part of the model contract and is ignored"
                 yield Problem("name", f"`{name}` {cause}; did you mean `{member}`?")
 

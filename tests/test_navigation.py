@@ -1,0 +1,166 @@
+import math
+import pickle
+
+import numpy as np
+import pytest
+
+import pomcp_agent as pa
+from pomcp_agent.interop.ros.pilot import HALT, Limits, Pilot
+
+OFFICES = pa.load("localization")
+
+
+def room(origin=(0.0, 0.0, 0.0), **options):
+    """6 m by 4 m, with a cupboard in one corner and a sealed box."""
+    cells = np.zeros((80, 120), np.int8)
+    cells[50:, :20] = cells[:22, 90:] = 100
+    cells[2:20, 95:118] = 0
+    return pa.MapWorld(pa.OccupancyMap(cells, 0.05, origin), **options)
+
+
+def place(simulator, x, y, heading):
+    simulator.reset()
+    simulator.state = simulator.state._replace(x=x, y=y, heading=heading)
+
+
+def error(agent, simulator):
+    x, y, heading = agent.belief.estimate().pose - simulator.state[:3]
+    return math.hypot(x, y) + abs(math.remainder(heading, math.tau))
+
+
+@pytest.mark.parametrize("yaw", [0.0, 1.0])
+def test_scans_and_moves_follow_the_geometry_in_the_map_frame(yaw):
+    def in_map(x, y):
+        return 5 + x * math.cos(yaw) - y * math.sin(yaw), -2 + x * math.sin(yaw) + y * math.cos(yaw)
+
+    quiet = {"range_noise": 0, "outliers": 0, "turn_noise": 0, "distance_noise": 0}
+    world = room(
+        (5.0, -2.0, yaw), goal=in_map(5, 2), beams=4, max_range=2.8, mount=(0.1, 0, 0), **quiet
+    )
+    place(simulator := pa.Simulator(world), *in_map(3, 1.5), yaw)
+    ranges, reward, _ = simulator.step("forward-1.0")
+    assert (*simulator.state[:2], reward) == pytest.approx((*in_map(4, 1.5), -1))
+    assert ranges == pytest.approx([2.8, 1.5, 1.9, 2.5], abs=0.03)
+    assert simulator.step("forward-1.0")[1] == -1
+    assert simulator.step("forward-1.0")[1] == -101 and simulator.state.collided
+    assert simulator.state[:2] == pytest.approx(in_map(5, 1.5))
+
+
+@pytest.mark.parametrize(("x", "reward"), [(3.45, 100), (3.55, -250)])
+def test_stop_pays_only_at_the_goal(x, reward):
+    place(simulator := pa.Simulator(room(goal=(3, 2))), x, 2, 0)
+    assert simulator.step("stop")[1:] == (reward, True)
+    assert simulator.success == (reward > 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"goal": (0.5, 3.5)}, "lies in a wall"),
+        ({"goal": (3, 0.1)}, "out of reach"),
+        ({"goal": (5.3, 0.5), "start": (3, 2, 0)}, "out of reach from the start"),
+        ({"goal": (1, 2, 3)}, r"goal must be \[x, y\]"),
+        ({"radius": 3.0}, "fits nowhere"),
+        ({"field_of_view": 270}, "radians"),
+    ],
+)
+def test_bad_settings_are_explained(options, message):
+    with pytest.raises(pa.ModelError, match=message):
+        room(**options)
+
+
+def test_a_lost_robot_among_alike_offices_reaches_drawn_goals():
+    agent, simulator = pa.Agent(OFFICES, simulations=600), pa.Simulator(OFFICES)
+    planned = pa.run(agent, simulator, episodes=12, seed=3)
+    guessed = pa.run(pa.Baseline(OFFICES), simulator, episodes=12, seed=3)
+    assert planned.success_rate >= 0.9 and guessed.success_rate <= 0.7
+
+
+def test_the_estimate_is_one_room_and_not_a_mean_of_rooms():
+    agent, simulator = pa.Agent(OFFICES, simulations=1, seed=0), pa.Simulator(OFFICES, seed=0)
+    place(simulator, -2.5, 2.5, 0.3)
+    agent.observe(simulator.step("left-45")[0], action="left-45")
+    pose, covariance, probability = agent.belief.estimate()
+    assert 0.05 < probability < 0.2 and abs(pose[1]) == pytest.approx(2.5, abs=0.15)
+    assert np.sqrt(covariance.diagonal()).max() < 0.1
+
+
+def test_it_finds_itself_again_after_kidnapping_with_broken_beams():
+    world = room(goal=(3, 2))
+    agent, simulator = pa.Agent(world, simulations=1, seed=0), pa.Simulator(world, seed=0)
+    agent.reset(simulator.reset())
+    for pose in [(2, 1, 0.5), (5, 3, -2), (1.5, 3, 3)]:
+        place(simulator, *pose)
+        decisions = []
+        for _ in range(6):
+            scan = simulator.step("left-15")[0]
+            scan[[3, 20, 41]] = math.nan, math.inf, -math.inf
+            decisions.append(agent.step(scan, action="left-15"))
+        assert error(agent, simulator) < 0.15 and any(d.recovered for d in decisions)
+
+
+def test_odometry_replaces_the_action_and_the_count_adapts():
+    world = room(goal=(3, 2), start=(2, 1, math.pi / 2), start_spread=(0.01, 0.01))
+    agent, counts = pa.Agent(world, simulations=1, seed=0), []
+    for _ in range(3):
+        agent.observe(None, control=(0.5, -0.2, 0.0))
+        counts.append(len(agent.belief.weighted_states()[1]))
+    assert agent.belief.estimate().pose == pytest.approx([2.6, 2.5, math.pi / 2], abs=0.05)
+    assert counts[1] < counts[2]
+    with pytest.raises(pa.PomcpError, match="3 finite numbers"):
+        agent.observe(None, control=(math.nan, 0, 0))
+
+
+def test_a_new_goal_keeps_the_belief():
+    world = pickle.loads(pickle.dumps(room(goal=(3, 2))))
+    agent, simulator = pa.Agent(world, simulations=400, seed=0), pa.Simulator(world, seed=1)
+    place(simulator, 3, 2, 0)
+    for _ in range(4):
+        decision = agent.step(simulator.step("left-15")[0], action="left-15")
+    assert decision.name == "stop"
+    agent.set_model(world.changed(goal=(5, 3)))
+    assert error(agent, simulator) < 0.15 and agent.act().name != "stop"
+
+
+class Base:
+    """A robot that obeys a pilot."""
+
+    def __init__(self):
+        self.world = room(goal=(3, 2), beams=180, outliers=0.0)
+        self.pilot = Pilot(self.world.grid, {}, Limits(max_speed=0.5), 0.005)
+        self.simulator, self.pose, self.time = (
+            pa.Simulator(self.world, seed=0),
+            np.array([2.0, 1, 0]),
+            0.0,
+        )
+        self.pilot.set_goal(5, 3)
+
+    def step(self, scans=True, odometry=True, obstacle=False):
+        self.time += 0.1
+        place(self.simulator, *self.pose)
+        ranges = self.simulator.step("stop")[0]
+        ranges[88:93] = 0.3 if obstacle else ranges[88:93]
+        if odometry:
+            self.pilot.take_odometry(self.time, tuple(self.pose + np.array([7, 7, 0])))
+        if scans:
+            self.pilot.take_scan(self.time, ranges, -math.pi, math.tau / 180, (0.05, 8.0))
+        speed, turn = command = self.pilot.command(self.time)
+        self.pose += 0.1 * np.array(
+            [speed * math.cos(self.pose[2]), speed * math.sin(self.pose[2]), turn]
+        )
+        return command
+
+
+def test_the_pilot_drives_to_the_goal_within_its_limits():
+    base = Base()
+    commands = np.array([base.step() for _ in range(300)])
+    assert base.pilot.status == "goal reached" and math.dist(base.pose[:2], (5, 3)) < 0.5
+    assert (np.abs(commands) <= (0.5, 0.8)).all() and tuple(commands[-1]) == HALT
+
+
+@pytest.mark.parametrize("trouble", [{"scans": False}, {"odometry": False}, {"obstacle": True}])
+def test_the_pilot_stops_for_stale_data_and_obstacles(trouble):
+    base = Base()
+    next(speed for speed, _ in (base.step() for _ in range(100)) if speed)
+    speeds = [base.step(**trouble)[0] for _ in range(15)]
+    assert not any(speeds[0 if "obstacle" in trouble else 6 :])
