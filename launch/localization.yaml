@@ -1,0 +1,7 @@
+# From an unknown pose. Add your own map files to `worlds`.
+version: 1
+worlds: [localization]
+planners: [pomcp, most-likely, qmdp]
+budgets: [10ms, 20ms]
+episodes: 100
+seed: 1
