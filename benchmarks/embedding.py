@@ -24,7 +24,8 @@ def threads() -> None:
         one, two = (results.simulations / results.ticks.count for results in runs)
         late = [results.ticks.percentile(99) * 1e3 for results in runs]
         print(
-            f"2 threads at {budget * 1e3:g} ms: {two / one:.2f}x; 99% ticks {late[0]:.3f}, {late[1]:.3f} ms"
+            f"2 threads at {budget * 1e3:g} ms: {two / one:.2f}x; "
+            f"99% ticks {late[0]:.3f}, {late[1]:.3f} ms"
         )
 
 
@@ -58,7 +59,8 @@ def background(rounds: int = 5, beats: int = 1500) -> None:
             busy += jitter(lambda beat: control(beat, idle), beats)
     searching, beside = 1e6 * np.percentile([ours, busy], 99, axis=1)
     print(
-        f"99% jitter at 1 kHz: {searching:.1f} us while searching, {beside:.1f} us beside a busy process"
+        f"99% jitter at 1 kHz: {searching:.1f} us while searching, "
+        f"{beside:.1f} us beside a busy process"
     )
 
 
@@ -79,7 +81,7 @@ def drop_in() -> None:
         ("RockSample", lambda: rocks.create_instance(7, 8).agent),
     ):
         agent, ratios = build(), []
-        settings = {
+        settings: dict[str, Any] = {
             "max_depth": 20,
             "num_sims": 2000,
             "exploration_const": 50,
@@ -96,7 +98,8 @@ def drop_in() -> None:
                 taken.append(time.perf_counter() - began)
             ratios.append(taken[0] / taken[1])
         print(
-            f"drop-in on {name}, by {planners[1].mode}: {statistics.median(ratios[1:]):.2f}x pomdp-py"
+            f"drop-in on {name}, by {planners[1].mode}: "
+            f"{statistics.median(ratios[1:]):.2f}x pomdp-py"
         )
 
 
@@ -117,7 +120,8 @@ def network_step() -> None:
         200_000,
     )
     agent = pa.Agent(world, simulations=1024, preset="textbook")
-    rollout = statistics.median((agent.reset(), agent.act().elapsed / 1024)[1] for _ in range(50))
+    rollout = pa.run(agent, pa.Simulator(world), episodes=50, max_steps=1).ticks.percentile(50)
+    rollout /= 1024
     for core in ("gru", "lstm", "ssm"):
         for width in (32, 64):
             net = network_of(new_network(Encoder(runtime), core, width, 0, "cpu").export(), runtime)
@@ -126,7 +130,8 @@ def network_step() -> None:
             repeat(net, words.ctypes.data + 64, words.ctypes.data, count)
             step = (time.perf_counter() - began) / count
             print(
-                f"{core} {width}: {1e9 * step:.0f} ns a step, {step / rollout:.2f} of a textbook simulation"
+                f"{core} {width}: {1e9 * step:.0f} ns a step, "
+                f"{step / rollout:.2f} of a textbook simulation"
             )
 
 

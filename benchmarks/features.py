@@ -75,11 +75,12 @@ def odd_models() -> None:
     }
     for name, model in models.items():
         for budget in (0.001, 0.01):
-            built, agent = timed(lambda: pa.Agent(model, budget=budget))  # noqa: B023
+            built, agent = timed(lambda: pa.Agent(model, budget=budget))
             facts = pa.run(agent, pa.Simulator(model), max_steps=int(0.6 / budget)).summary()
             print(
                 f"{name:24} {1e3 * budget:2.0f} ms: built in {built:.2f} s, "
-                f"{facts['simulations_per_tick']:,.0f} simulations, 99% tick {facts['tick_ms']['p99']:.2f} ms, "
+                f"{facts['simulations_per_tick']:,.0f} simulations, "
+                f"99% tick {facts['tick_ms']['p99']:.2f} ms, "
                 f"{facts['fallbacks']} fallbacks in {facts['ticks']}"
             )
 
@@ -98,7 +99,7 @@ def adapters() -> None:
         "pomdp-py state_transition": lambda: problem.env.state_transition(listen),
     }
     for name, step in steps.items():
-        print(f"{name:28} {timed(lambda: [step() for _ in range(10_000)])[0] * 100:.1f} us")  # noqa: B023
+        print(f"{name:28} {timed(lambda: [step() for _ in range(10_000)])[0] * 100:.1f} us")
 
 
 def main() -> None:

@@ -20,7 +20,7 @@ def main(files: list[Path], episodes: int = 12, steps: int = 150, solving: float
         solved, *rows = pa.benchmark(suite).rows
         limited = pa.load(file, horizon=steps)
         fixed = max(pa.MemoryPolicy(0, {}, action).evaluate(limited) for action in model.actions)
-        best = solution.lower if model.discount**steps < 1e-3 else solved["mean_return"]
+        best: Any = solution.lower if model.discount**steps < 1e-3 else solved["mean_return"]
         line = f"{file.name:30} discount {model.discount:<6g}"
         for guide, row in zip(shares, rows, strict=True):
             if best - fixed > 1e-3 * abs(best):

@@ -57,31 +57,33 @@ def compare_updates() -> None:
     scan = pa.Simulator(world, seed=0).reset()
     for count in (2000, 20_000):
         agent = pa.Agent(world, simulations=1, particles=count)
-        ours = seconds(lambda agent=agent: agent.observe(scan, control=(0, 0, 0)))  # type: ignore[misc]
+        ours = seconds(lambda: agent.observe(scan, control=(0, 0, 0)))
         theirs = seconds(numpy_filter(world, start, scan, count), 50)
         print(
-            f"{count:,} particles: {1e3 * ours:.3f} ms, NumPy {1e3 * theirs:.3f} ms, {theirs / ours:.1f}x"
+            f"{count:,} particles: {1e3 * ours:.3f} ms, "
+            f"NumPy {1e3 * theirs:.3f} ms, {theirs / ours:.1f}x"
         )
 
 
 def compare_areas() -> None:
     rng = np.random.default_rng(0)
     for side in (20, 63):
-        cells = np.kron(rng.random((side, side)) < 0.12, np.full((20, 20), 100, np.int8))
+        cells: Any = np.kron(rng.random((side, side)) < 0.12, np.full((20, 20), 100, np.int8))
         tracemalloc.start()
         began = time.perf_counter()
         world = pa.MapWorld(pa.OccupancyMap(cells, 0.05))
         agent, first = pa.Agent(world, simulations=1), pa.Simulator(world, seed=0).reset()
         built, memory = time.perf_counter() - began, tracemalloc.get_traced_memory()[1] >> 20
         tracemalloc.stop()
-        finding = seconds(lambda: agent.reset(first), 5)  # noqa: B023
+        finding = seconds(lambda: agent.reset(first), 5)
         print(
-            f"{side**2:,} m2: built in {built:.2f} s and {memory} MiB, searched in {1e3 * finding:.1f} ms"
+            f"{side**2:,} m2: built in {built:.2f} s and {memory} MiB, "
+            f"searched in {1e3 * finding:.1f} ms"
         )
 
 
 def kidnap(name: str, trials: int, budget: float = 0.02, patience: int = 30) -> None:
-    """Found means that at least 5% of the belief is within 0.5 m and 0.3 rad, three steps running."""
+    """Found means that 5% of the belief is within 0.5 m and 0.3 rad, three steps running."""
     world = pa.load(name)
     agent, robot, donor = (
         pa.Agent(world, budget=budget, simulations=300),
@@ -107,7 +109,8 @@ def kidnap(name: str, trials: int, budget: float = 0.02, patience: int = 30) -> 
                 taken.append(step - 2)
                 break
     print(
-        f"{name}: found in {len(taken)} of {trials}; steps: median {np.median(taken):g}, most {max(taken)}"
+        f"{name}: found in {len(taken)} of {trials}; "
+        f"steps: median {np.median(taken):g}, most {max(taken)}"
     )
 
 

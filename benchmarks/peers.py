@@ -20,7 +20,7 @@ def output(program: Path, flags: str) -> str:
 
 
 def silvers(program: Path, doublings: int, episodes: int) -> str:
-    """Preferred rollouts under a tree of legal actions. It takes a count, so its time is measured."""
+    """Preferred rollouts under a tree of legal actions. It takes a count, not a time."""
     flags = f"--problem rocksample --size 7 --number 8 --runs {episodes} --verbose 1"
     flags += (
         f" --mindoubles {doublings} --maxdoubles {doublings} --treeknowledge 1 --rolloutknowledge 2"
@@ -35,7 +35,8 @@ def silvers(program: Path, doublings: int, episodes: int) -> str:
 def despot(program: Path, budget: float, episodes: int) -> str:
     text = output(program, f"--size 7 --number 8 -t {budget} -n 100 --runs {episodes} --silence")
     mean, error = re.findall(r"discounted reward \(stderr\) = (\S+) \((\S+)\)", text)[0]
-    return f"DESPOT          {1e3 * budget:5.1f} ms  {float(mean):.2f} +/- {float(error):.2f}  ({episodes})"
+    figure = f"{float(mean):.2f} +/- {float(error):.2f}"
+    return f"DESPOT          {1e3 * budget:5.1f} ms  {figure}  ({episodes})"
 
 
 def main(silver: Path, rock_sample: Path, seconds: float = 100.0) -> None:

@@ -1,4 +1,4 @@
-"""Scan-to-command time of the node, beside a node that only echoes. Run it where only loopback exists."""
+"""Scan-to-command time of the node, beside a node that only echoes. Run it on bare loopback."""
 
 import contextlib
 import math

@@ -46,6 +46,7 @@ class Controller(abc.ABC):
     def _warm_up(self, seed: int | None) -> None:
         """Run every path once, so that no tick loads or compiles code."""
         self.seed(0)
+        self.belief.set_rows(self.belief.rows()[0][:1].copy(), None)
         self.reset()
         self.step(
             None, action=self._decide(perf_counter_ns(), 0.0).action, budget=self._warm_up_budget

@@ -79,7 +79,8 @@ def test_a_lost_robot_among_alike_offices_reaches_drawn_goals():
 def test_the_estimate_is_one_room_and_not_a_mean_of_rooms():
     agent, simulator = pa.Agent(OFFICES, simulations=1, seed=0), pa.Simulator(OFFICES, seed=0)
     place(simulator, -2.5, 2.5, 0.3)
-    agent.observe(simulator.step("left-45")[0], action="left-45")
+    for _ in range(2):
+        agent.observe(simulator.step("left-45")[0], action="left-45")
     pose, covariance, probability = agent.belief.estimate()
     assert 0.05 < probability < 0.2 and abs(pose[1]) == pytest.approx(2.5, abs=0.15)
     assert np.sqrt(covariance.diagonal()).max() < 0.1
@@ -89,6 +90,8 @@ def test_it_finds_itself_again_after_kidnapping_with_broken_beams():
     world = room(goal=(3, 2))
     agent, simulator = pa.Agent(world, simulations=1, seed=0), pa.Simulator(world, seed=0)
     agent.reset(simulator.reset())
+    for _ in range(3):
+        agent.step(simulator.step("left-15")[0], action="left-15")
     for pose in [(2, 1, 0.5), (5, 3, -2), (1.5, 3, 3)]:
         place(simulator, *pose)
         decisions = []

@@ -4,6 +4,7 @@ from corpus import model_file
 from models import Tiger
 
 import pomcp_agent as pa
+from pomcp_agent.bench.variates import variate_for
 
 # Each is the optimal policy for Tiger: open once one side leads by two growls.
 THRESHOLD = pa.ThresholdPolicy("tiger-left", [0.1, 0.9], ["open-left", "listen", "open-right"])
@@ -90,8 +91,16 @@ def test_a_bare_class_plays_optimally_by_default(scale):
     world = Tiger(scale=scale)
     agent = pa.Agent(world, simulations=300)
     assert agent.guide == "solve"
-    best = returns(pa.PolicyAgent(world, CONTROLLER), world, 5)
-    assert returns(agent, world, 5) == pytest.approx(best)
+    simulator, variate = pa.Simulator(world), variate_for(TIGER)
+    variate.begin(0)
+    pa.run(
+        agent,
+        simulator,
+        seed=0,
+        max_steps=200,
+        on_step=lambda made, seen, _: variate.step(simulator, made.action, seen),
+    )
+    assert variate.finish(simulator) > 19.0  # the expected return of those choices, at a scale of 1
 
 
 @pytest.mark.parametrize(

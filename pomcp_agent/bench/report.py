@@ -120,7 +120,7 @@ class Report:
 
     def table(self) -> str:
         """The main columns as text. Intervals are 95%."""
-        lines = [
+        lines: list[tuple[str, ...]] = [
             (
                 "world",
                 "planner",

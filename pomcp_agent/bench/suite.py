@@ -138,7 +138,9 @@ class Suite:
     def read(cls, path: str | os.PathLike[str], **overrides: Any) -> "Suite":
         document: Section = read_yaml(file := Path(path).expanduser())
         document.allow("key", _KEYS)
-        settings = {"worlds": None} | {k: v for k, v in document.items() if k != "version"}
+        settings: dict[str, Any] = {"worlds": None} | {
+            k: v for k, v in document.items() if k != "version"
+        }
         try:
             return cls(**settings | overrides, folder=file.parent)
         except PomcpError as error:

@@ -114,7 +114,7 @@ class ByBelief(Variate):
         parts = [slice(action * size, (action + 1) * size) for action in range(len(tables.actions))]
         self._dynamics = [dynamics[part].T.tocsr() for part in parts]
         self._sensing = [sensing[part].toarray() for part in parts]
-        self._start = np.bincount(tables.start.columns, tables.start.probabilities, size)
+        self._start: Any = np.bincount(tables.start.columns, tables.start.probabilities, size)
         self._first = np.ones((size, 1))
         if tables.initial_observation is not None:
             self._first = (

@@ -42,6 +42,9 @@ class Encoder:
             self.scale = (1 / numbers.std(axis=0)).filled(0).astype(np.float32)
         self.reward_size = float(np.sqrt(np.mean(np.square(rewards)))) or 1.0
 
+    def __deepcopy__(self, memo: object) -> "Encoder":
+        return self  # copies of a network share it
+
     def encode(self, words: Words, present: np.typing.NDArray[np.bool_]) -> tuple[Words, Singles]:
         """From observations, one a row of words."""
         if self.runtime.declaration.observations:

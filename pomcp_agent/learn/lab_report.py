@@ -47,7 +47,8 @@ def _by_hand_and_solver(found: Thresholds) -> str:
     return (
         f"<h2>A threshold, and a solver</h2><p>Listening is right with chance {found.accuracy:g}. "
         f"The best threshold opens at a lead of {found.best_count} growls, and earns "
-        f"{max(found.returns):.3f}. The solver opens from a belief of {found.solver_threshold:.3f}, "
+        f"{max(found.returns):.3f}. "
+        f"The solver opens from a belief of {found.solver_threshold:.3f}, "
         f"a lead of {found.solver_count}: {same}. Its value is {found.solution.lower:.3f}.</p>"
     ) + _picture(figure, "Return against threshold, and the alpha-vectors")
 
@@ -81,7 +82,8 @@ def _learners(findings: Findings) -> str:
     rows = [(*each[:4], each.probe.r_squared, each.untrained.r_squared) for each in learners]
     return (
         (
-            "<h2>A recurrent agent, from reward alone</h2><p>It is never told the model or the belief. "
+            "<h2>A recurrent agent, from reward alone</h2><p>It is never told the model "
+            "or the belief. "
             "A linear probe then reads the exact belief from its memory, on held-out episodes.</p>"
         )
         + _picture(figure, "Learning curves, and the probe")
@@ -128,7 +130,8 @@ def _doors(rows: list[dict[str, Any]]) -> str:
     ]
     return (
         (
-            "<h2>Where the solver gives out</h2><p>The solver and the learner each get the same time, "
+            "<h2>Where the solver gives out</h2><p>The solver and the learner "
+            "each get the same time, "
             "and the search 1 ms a move. Errors are standard errors.</p>"
         )
         + _picture(figure, "Return against the number of states")

@@ -38,7 +38,7 @@ class Gated(Core):
         self.cell: Any = (nn.GRU if core == "gru" else nn.LSTM)(inputs, width, batch_first=True)
         self.size = width if core == "gru" else 2 * width
         with torch.no_grad():  # both keep their memory by the second gate
-            self.cell.bias_hh_l0[width : 2 * width] += torch.linspace(0, 4, width)
+            self.cell.get_parameter("bias_hh_l0")[width : 2 * width] += torch.linspace(0, 4, width)
 
     def forward(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         if isinstance(self.cell, nn.GRU):

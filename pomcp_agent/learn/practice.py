@@ -87,7 +87,7 @@ def _episode(agent: Agent, simulator: Simulator, connection: Connection, rng: An
             gains[step] += _TRACE * (rewards[step] + discount * onward - values[step] - gains[step])
         onward = values[step] + gains[step]
     shares = visits / np.maximum(visits.sum(axis=1, keepdims=True), 1)
-    return Lesson(*columns, shares.astype(np.float32), gains.astype(np.float32), earned)  # type: ignore[call-arg]
+    return Lesson(*columns, shares.astype(np.float32), gains.astype(np.float32), earned)  # type: ignore[call-arg, arg-type]
 
 
 def practise(entry: Entry, guide: Any, simulations: int, seconds: float, seed: int) -> list[Lesson]:

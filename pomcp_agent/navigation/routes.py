@@ -134,7 +134,9 @@ def plan_routes(floor: Floor, radius: float, goal: Floats | None, start: Floats 
     # A fringe of cells too near the walls gets costs too, which push a robot back out.
     passable = ndimage.binary_dilation(reachable, np.ones((3, 3)), 2, mask=(room > 0) & inner)
     crowding = np.clip(1 - (room - radius) / _ELBOW_ROOM, 0, 1)
-    prices = np.where(reachable, 1 + 2 * crowding**2 + 6 * crowding**8, 40) * spacing
+    prices: NDArray[np.floating] = (
+        np.where(reachable, 1 + 2 * crowding**2 + 6 * crowding**8, 40) * spacing
+    )
     sources, costs = list(goals), []
     for cell in goals:  # getting near is enough, so a goal by a wall must not seem dear
         row, column = divmod(cell, room.shape[1])

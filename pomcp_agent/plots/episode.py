@@ -22,7 +22,7 @@ from pomcp_agent.plots.style import COLOURS, INK, literal, tidy
 SIZE = (9.6, 5.0)
 MAX_FRAMES = 200
 _SHOWN_ACTIONS, _NAMED_STATES = 12, 12
-_BLUE, _ORANGE, _, _RED, *_, _GREY = COLOURS
+_BLUE, _ORANGE, _RED = COLOURS[0], COLOURS[1], COLOURS[3]
 
 
 def _restored(plain: Any) -> Any:
@@ -106,7 +106,7 @@ class Dashboard:
 
     def __init__(self, figure: Figure, header: Line, world: Model | None) -> None:
         self.figure, self._header, self._world = figure, header, world
-        self._name = Path((header["source"] or {}).get("world", header["model"])).name
+        self._name = Path(header["source"]["world"] if header["source"] else header["model"]).name
         figure.set_layout_engine("none")
         pictured = provides(world, "draw")
         self._scene = figure.add_axes(
@@ -161,7 +161,7 @@ def save_animation(dashboard: Dashboard, lines: list[Line], path: str | os.PathL
         canvas.draw()
         frames.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
     # One palette for all frames keeps colours steady, and lets unchanged pixels be skipped.
-    sheet = np.vstack([frames[index] for index in (0, len(frames) // 2, -1)])
+    sheet = np.vstack([np.asarray(frames[index]) for index in (0, len(frames) // 2, -1)])
     palette = Image.fromarray(sheet).quantize(128, Image.Quantize.MAXCOVERAGE)
     first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
     with replacing(Path(path)) as draft:

@@ -31,8 +31,8 @@ class Callback(Runtime):
         self.compiled, self.state, self.observation = False, Scalar("int64"), Scalar("int64")
         names = Names.declared("action", room)
         self.declaration = Declaration("the problem", names, None, discount, None, None, ("legal",))
-        forms, anything = (self.state, self.observation), Any
-        self.program = Program(None, None, Call, forms, anything, lambda *_: self._serve)
+        forms = (self.state, self.observation)
+        self.program = Program(None, None, Call, forms, lambda *_: forms, lambda *_: self._serve)
         self.agent, self.room, self._prior, self._discount = agent, room, prior, discount
         self._policy = None if is_uniform(policy) else policy
         self.actions: dict[Any, int] = {}

@@ -135,6 +135,7 @@ class POMCP(pomdp_py.POMCP):
     def clear_agent(self) -> None:
         self._session: _Session | None = None
         self._tracked: Any = (None, None)
+        self._models: tuple[Any, ...] = ()
         self._simulations, self._seconds = -1, -1.0
 
     def set_rollout_policy(self, rollout_policy: Any) -> None:

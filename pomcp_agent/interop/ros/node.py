@@ -217,7 +217,9 @@ class PlannerNode(LifecycleNode):
         if settings["map"]:
             self._pilot = self._new_pilot(load_map(settings["map"]))
         else:
-            self._new_pilot(OccupancyMap(np.zeros((40, 40)), settings["radius"] / 4))  # compiles
+            self._new_pilot(
+                OccupancyMap(np.zeros((40, 40), np.int8), settings["radius"] / 4)
+            )  # compiles
             self._subscribe(OccupancyGrid, "map", self._on_map, LATCHED)
         self._velocities = self._advertise(
             TwistStamped if settings["enable_stamped_cmd_vel"] else Twist, "cmd_vel", 1

@@ -57,7 +57,8 @@ class Pilot:
         self.agent, self.limits = Agent(self.world, budget=budget), limits
         self.status, self._has_goal, self._reach = "waiting for a goal", False, self.world.max_range
         self._odometry: collections.deque[tuple[float, Pose]] = collections.deque(maxlen=200)
-        self._scanned, self._geometry, self._points = -math.inf, None, np.zeros((2, 0))
+        self._scanned, self._points = -math.inf, np.zeros((2, 0))
+        self._geometry: tuple[int, float, float, float] | None = None
         self._updated_at: Pose | None = None
         self._motion: tuple[int, Pose, float] | None = (
             None  # the action, its start, and its time limit
