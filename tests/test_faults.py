@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import pomcp_agent as pa
@@ -49,3 +50,22 @@ def test_a_full_disk_leaves_the_earlier_file_whole(kind, tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert path.read_text() == "earlier" and list(tmp_path.iterdir()) == [path]
+
+
+def test_a_subclass_does_not_inherit_the_dropping_of_bounds_checks():
+    class Careless(pa.TableModel):
+        def step(self, state, action, rng):
+            return min(state + 1, 2), 0, self.reward[1000 * state], False
+
+    world = Careless(
+        states=3,
+        actions=1,
+        transitions=[np.eye(3)],
+        rewards=[[0] * 3],
+        start=[1, 0, 0],
+        discount=0.9,
+    )
+    simulator = pa.Simulator(world)
+    simulator.step(0)
+    with pytest.raises(pa.ModelError, match="out of bounds"):
+        simulator.step(0)

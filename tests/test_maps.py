@@ -28,10 +28,11 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("row", MAPS, ids=lambda row: row["folder"])
 def test_public_maps_match_nav2_cell_for_cell(row):
-    grid = pa.load_map(next((DATA / "maps" / row["folder"]).glob("*.yaml")))
+    grid = pa.load_map(path := next((DATA / "maps" / row["folder"]).glob("*.yaml")))
     assert hashlib.sha256(grid.cells.tobytes()).hexdigest()[:16] == row["grid_sha256_16"]
     assert grid.counts() == {name: int(row[name]) for name in grid.counts()}
     assert grid.origin[2] == float(row["yaw"])
+    assert pa.load(path).grid.counts() == grid.counts()
 
 
 def test_modes_alpha_depth_and_the_order_of_rows(read):

@@ -1,15 +1,17 @@
 """Plays a batch of one cell's episodes, in whichever process it is sent to."""
 
 import contextlib
+import getpass
 import itertools
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
 import loky
-import platformdirs
 
 from pomcp_agent.bench.planners import build_planner, knowledge_of
 from pomcp_agent.bench.suite import Cell
@@ -35,9 +37,9 @@ class Batch(NamedTuple):
 @contextlib.contextmanager
 def _a_core() -> Iterator[None]:
     """One of as many locks as this machine has cores, whatever processes ask."""
-    folder = platformdirs.user_cache_path("pomcp-agent", ensure_exists=True)
+    folder = Path(tempfile.gettempdir())
     for core in itertools.cycle(range(loky.cpu_count())):
-        lock = filelock.FileLock(folder / f"core-{core}.lock")
+        lock = filelock.FileLock(folder / f"pomcp-{getpass.getuser()}-core-{core}.lock")
         with contextlib.suppress(filelock.Timeout):
             lock.acquire(blocking=False)
             break

@@ -85,6 +85,17 @@ class Interpreted:
         return Access(layout.read, layout.read, layout.write)
 
 
+def _checks_bounds(subject: Any, methods: tuple[str, ...]) -> bool:
+    """A class that opts out vouches for its own methods, and not for a subclass's."""
+    for owner in (subject, *type(subject).__mro__):
+        members = getattr(owner, "__dict__", {})
+        if "bounds_check" in members:
+            return bool(subject.bounds_check)
+        if any(callable(members.get(method)) for method in methods):
+            break
+    return True
+
+
 class Compiled:
     """Compiles the object, or finds it in the cache."""
 
@@ -92,7 +103,7 @@ class Compiled:
         self._name = type(subject).__name__
         with blame(f"a property of {self._name}"):
             self.capture = Capture(subject, methods, nested)
-        self._bounds_check = bool(getattr(subject, "bounds_check", True))
+        self._bounds_check = _checks_bounds(subject, methods)
         self.translation = Translation(self.capture, self._bounds_check)
         self.method = ""  # the one being compiled, for errors
         self.key = ""

@@ -140,9 +140,9 @@ def plan_routes(floor: Floor, radius: float, goal: Floats | None, start: Floats 
     sources, costs = list(goals), []
     for cell in goals:  # getting near is enough, so a goal by a wall must not seem dear
         row, column = divmod(cell, room.shape[1])
-        near, eased = math.ceil(_NEAR_ENOUGH / spacing), prices.copy()
+        reach, eased = math.ceil(_NEAR_ENOUGH / spacing), np.array(prices)
         square = np.s_[
-            max(row - near, 0) : row + near + 1, max(column - near, 0) : column + near + 1
+            max(row - reach, 0) : row + reach + 1, max(column - reach, 0) : column + reach + 1
         ]
         eased[square] = np.where(reachable[square], spacing, eased[square])
         costs.append(_field(eased, passable, cell))

@@ -32,7 +32,7 @@ from pomcp_agent.navigation.floor import (
     wrapped,
 )
 from pomcp_agent.navigation.lookout import LookoutGuide
-from pomcp_agent.navigation.routes import Routes, plan_routes, steps_to
+from pomcp_agent.navigation.routes import FAR, Routes, plan_routes, steps_to
 from pomcp_agent.navigation.task import MOVES, STOP, Task, worth
 
 MAX_BEAMS = 4096
@@ -92,6 +92,7 @@ class MapWorld(Model):
     discount: float = 0.99
 
     actions = tuple(MOVES)
+    max_steps = 100_000  # each episode has a shorter limit of its own
     bounds_check = False  # every index is clamped to its grid
     # What `coarse` changes.
     beam_stride, blur, margin_cost = 1, 0.0, 0.0
@@ -105,7 +106,8 @@ class MapWorld(Model):
                 raise ModelError(f"{name} must lie from 0 to 1, not {getattr(self, name)!r}")
         if self.field_of_view > math.tau + 0.01:
             raise ModelError(f"field_of_view is in radians, so not {self.field_of_view!r}")
-        for table in ("body", "start_law", "routes"):
+        placed = self.goal is not None or self.start is not None
+        for table in ("grid", "body", "start_law", *["routes"] * placed):
             getattr(self, table)
 
     def changed(self, **parameters: Any) -> Self:
@@ -184,11 +186,6 @@ class MapWorld(Model):
             discount=float(self.discount),
         )
 
-    @cached_property
-    def max_steps(self) -> int:
-        lengths = self.routes.lengths.reshape(len(self.goals), -1)[:, self.routes.starts]
-        return 100 + int(8 * lengths.max())
-
     def _draw_pose(self, rng: Rng) -> tuple[float, float, float]:
         law, routes = self.start_law, self.routes
         for _ in range(_START_TRIES):
@@ -215,9 +212,9 @@ class MapWorld(Model):
         row = min(max(int(v * scale), 0), routes.height - 1)
         cell = row * routes.width + min(max(int(u * scale), 0), routes.width - 1)
         length = routes.lengths[goal * routes.width * routes.height + cell]
-        return State(
-            x, y, heading, goal, 0, min(100 + int(8 * length), self.max_steps), False, False
-        )
+        if length >= FAR:  # on the very edge of where the robot fits
+            length = math.hypot(x - self.goals[goal, 0], y - self.goals[goal, 1])
+        return State(x, y, heading, goal, 0, 100 + int(8 * length), False, False)
 
     def initial_observation(self, state: State, rng: Rng) -> Floats:
         """The ranges. If the goal is drawn, its x and y follow."""
