@@ -1,6 +1,8 @@
 """Looks for mistakes in a model by running it."""
 
 import difflib
+import math
+import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -17,7 +19,7 @@ from pomcp_agent.native.struct import Floats, Words
 
 _CALLED = (*METHODS, "guide", "sketch", "coarse", "draw")
 _MEMBERS = (*_CALLED, "observations", "horizon", "max_steps", "bounds_check")
-_MAX_PAIRS = 400
+_MAX_PAIRS, _SECONDS = 400, 2.0
 _MAX_REPORTED = 5  # of each kind
 _TOTAL_TOLERANCE = 1e-4
 _FALSE_ALARM = 1e-10  # for each comparison of a frequency with a probability
@@ -165,6 +167,16 @@ class _Trial:
                 return
 
 
+def _affordable_effort(runtime: Runtime, seed: int) -> int:
+    """In steps. It is a power of ten, so that timing noise seldom changes what a seed finds."""
+    trial = _Trial(runtime, seed, 1000)
+    trial.wander()
+    began = time.perf_counter()
+    trial.wander()
+    steps = _SECONDS * 100 / (time.perf_counter() - began)
+    return int(10 ** min(max(round(math.log10(steps)), 4), 6))
+
+
 def _problems(model: Model, seed: int, compile: bool) -> Iterator[Problem]:
     yield from _misspelled(model)
     runtime = Runtime(model, compile)
@@ -173,7 +185,7 @@ def _problems(model: Model, seed: int, compile: bool) -> Iterator[Problem]:
             "likelihood",
             "real-valued observations need log_likelihood(action, next_state, observation)",
         )
-    trial = _Trial(runtime, seed, effort=1_000_000 if compile else 30_000)
+    trial = _Trial(runtime, seed, _affordable_effort(runtime, seed))
     states = trial.wander()
     if runtime.has("log_likelihood"):
         pairs = trial.pairs(states)

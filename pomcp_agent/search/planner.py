@@ -1,5 +1,6 @@
 """Sets a search up for a model, and drives it from Python."""
 
+import math
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -28,6 +29,7 @@ _SLICE = 1 << 16  # simulations between returns to Python, which is where Ctrl-C
 # Chosen together on many worlds. Rollouts are noisier than other leaves, and need more exploring.
 _EXPLORATION, _ROLLOUT_EXPLORATION, _GREED = 0.5, 1.0, 0.5
 _SHRINK = 8.0
+_ROLLED = (state.ROLLOUT, state.GUIDED_ROLLOUT)
 
 
 def _make_tree(simulations: int, actions: int, memory_words: int) -> Tree:
@@ -106,6 +108,8 @@ class Planner:
         if textbook is None or textbook.exploration is None:
             effort = min(max(100 * expected, 5000), 200_000 if runtime.compiled else 5000)
             self._fit_to(survey(self.search, self._connection, effort, timed=simulations is None))
+            if budget and textbook is None and self.search.leaf in _ROLLED:
+                self._shorten_rollouts(budget)
         else:
             self._per_unit, self.search.exploration = 1.0, textbook.exploration
         if textbook is not None:
@@ -119,13 +123,19 @@ class Planner:
         search.pacer.min_margin = 1.25 * found.slowest_step_ns
         search.pacer.max_stride = int(min(max(10_000 / (found.slowest_step_ns + 1), 1), 1024))
         search.call.policy, search.lessons.floor = found.blind_policy, found.blind_value
-        rolled = search.leaf in (state.ROLLOUT, state.GUIDED_ROLLOUT)
-        search.exploration = _ROLLOUT_EXPLORATION if rolled else _EXPLORATION
+        search.exploration = _ROLLOUT_EXPLORATION if search.leaf in _ROLLED else _EXPLORATION
+        self._step_ns = found.step_ns
         search.greed, search.shrink = _GREED, _SHRINK
         if search.textbook:
             search.exploration = (
                 found.highest_reward - found.lowest_reward
             ) * self._per_unit or 1.0
+
+    def _shorten_rollouts(self, budget: float) -> None:
+        """With slow steps or many actions, share the time between depth and simulations."""
+        search = self.search
+        steps = 1e9 * budget / (self._step_ns + 1) / search.call.action_count
+        search.max_depth = min(search.max_depth, max(int(2 * math.sqrt(steps)), 1))
 
     def _leaf_kind(self, runtime: Runtime, textbook: bool) -> int:
         guide, valued = self._guide.call, runtime.has("state_value") and not textbook

@@ -33,6 +33,7 @@ class Survey:
     blind_policy: int
     blind_value: float
     slowest_step_ns: float
+    step_ns: float  # of the blind policy
 
 
 @kernel
@@ -84,5 +85,6 @@ def survey(search: Search, connection: Connection, effort: int, timed: bool) -> 
         highest_reward=float(highest),
         blind_policy=best + RANDOM_POLICY,
         blind_value=float(means[best]) if runs[best] else 0.0,
+        step_ns=float(nanoseconds[best] / max(steps[best], 1)),
         slowest_step_ns=float((nanoseconds / np.maximum(steps, 1)).max()),
     )
