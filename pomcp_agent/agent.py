@@ -119,6 +119,7 @@ class Agent(Controller):
         return Snapshot(
             world,
             *self.belief.rows(),
+            self.belief.notes(),
             self._last_action,
             search.steps_left,
             guide,
@@ -134,7 +135,7 @@ class Agent(Controller):
                     f"the belief is of another world: {name} was {was} and is {value[:80]}"
                 )
         last = None if snapshot.last_action is None else self._actions.index(snapshot.last_action)
-        self.belief.set_rows(snapshot.states, snapshot.weights)
+        self.belief.resume(snapshot.states, snapshot.weights, snapshot.notes)
         self._planner.resume(
             snapshot.steps_left, snapshot.memory[: None if snapshot.guide == own.guide else 0]
         )
@@ -159,7 +160,6 @@ class Agent(Controller):
         other = object.__new__(type(self))
         Agent.__init__(other, model, budget=self.budget, seed=self._seed, **self._settings)
         other._resume(self._snapshot())
-        other.belief.inherit(self.belief)
         self.close()
         vars(self).update(vars(other))
 

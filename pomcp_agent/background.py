@@ -40,13 +40,14 @@ class _Desk:
     def __init__(self, agent: _Thinker) -> None:
         self.agent, self.changed = agent, threading.Condition()
         self.requests: collections.deque[Callable[[], Any]] = collections.deque()
-        self.ready = self.closed = False
+        self.ready = self.closed = self.failed = False
         self.error: BaseException | None = None
         self.thread = threading.Thread(target=self._work, name="pomcp background", daemon=True)
 
     def ask(self, request: Callable[[], Any]) -> None:
         with self.changed:
             self.requests.append(request)
+            self.failed = False
             self.ready, self.agent.search.pacer.halted = False, True
             self.changed.notify_all()
 
@@ -54,7 +55,7 @@ class _Desk:
         while True:
             with self.changed:
                 self.changed.wait_for(lambda: self.requests or self.closed)
-                if self.closed:
+                if not self.requests:
                     return
                 request, self.agent.search.pacer.halted = self.requests.popleft(), False
             try:
@@ -68,6 +69,7 @@ class _Desk:
             except BaseException as error:
                 with self.changed:
                     self.error, self.ready = self.error or error, False
+                    self.failed = not self.requests
                     self.changed.notify_all()
 
     def close(self) -> None:
@@ -101,6 +103,12 @@ class BackgroundAgent:
             raise PomcpError("the background agent has been closed")
         return desk
 
+    def _retried(self) -> _Desk:
+        """Once an error has been raised, the search starts again from the belief that it has."""
+        if (desk := self._checked()).failed:
+            desk.ask(desk.agent.act)
+        return desk
+
     def reset(self, observation: Any = None) -> None:
         self._last_action, observation = None, copy.deepcopy(observation)
         self.apply(lambda agent: agent.reset(observation))
@@ -120,12 +128,18 @@ class BackgroundAgent:
 
     def apply(self, change: Callable[[Agent], Any]) -> None:
         """Run a function on the inner agent, in turn with the observations."""
-        desk = self._checked()
-        desk.ask(lambda: (change(desk.agent), desk.agent.act()))
+        desk, taken = self._checked(), self._last_action
+
+        def request() -> None:
+            desk.agent._last_action = taken  # and not what it would have done itself
+            change(desk.agent)
+            desk.agent.act()
+
+        desk.ask(request)
 
     def best(self) -> Decision | None:
         """The best action so far, or None until the newest observation has been taken in."""
-        desk = self._checked()
+        desk = self._retried()
         decision = desk.agent.so_far() if desk.ready else None
         if decision is None or not desk.ready:
             return None
@@ -134,13 +148,13 @@ class BackgroundAgent:
 
     def wait(self, timeout: float | None = None) -> Decision | None:
         """Like `best`, once the newest observation has been taken in. None if it timed out."""
-        desk = self._checked()
+        desk = self._retried()
         with desk.changed:
             desk.changed.wait_for(lambda: desk.ready or desk.error or desk.closed, timeout)
         return self.best()
 
     def close(self) -> None:
-        """Ends the thread, and raises an error that no call has seen yet."""
+        """Finishes what was asked, ends the thread, and raises any error not yet seen."""
         self._close()
         if self._desk.error:
             self._checked()

@@ -127,3 +127,20 @@ def test_dask_survives_a_killed_worker(expected, tmp_path):
                 worker.kill()
                 worker.wait()
     assert figures(report) == expected
+
+
+def test_a_loaded_class_reaches_the_workers_and_an_edited_guide_is_run_afresh(write, tmp_path):
+    text = """
+    import pomcp_agent as pa
+    class Liking(pa.Guide):
+        def preference(self, memory, state, action): return float(action == 0)
+    class Choice(pa.Model):
+        actions, observations, discount = 2, 1, 0.5
+        def initial(self, rng): return 0
+        def step(self, state, action, rng): return 0, 0, float(action), True
+        def guide(self): return Liking()
+    """
+    for liked in (0, 1):
+        world = pa.load(f"{write('choice.py', text.replace('== 0', f'== {liked}'))}:Choice")
+        suite = pa.Suite([world], [{"policy": "heuristic"}], ["1 sims"], episodes=2)
+        assert pa.benchmark(suite, out=tmp_path / "out", workers=1).rows[0]["mean_return"] == liked

@@ -48,8 +48,16 @@ def test_an_error_in_the_background_reaches_the_caller_once():
         agent.observe("roar", action="listen")
         with pytest.raises(pa.PomcpError, match="unknown observation 'roar'"):
             agent.wait()
-        agent.reset()
         assert agent.wait().name == "listen"
+
+
+def test_a_save_just_before_closing_is_carried_out(tmp_path):
+    with pa.BackgroundAgent(TIGER) as agent:
+        agent.observe("hear-left", action="listen")
+        agent.apply(lambda inner: inner.save_belief(tmp_path / "belief"))
+    (restored := pa.Agent(TIGER)).load_belief(tmp_path / "belief")
+    restored.observe("hear-left")
+    assert restored.belief.probabilities()[0] == pytest.approx(0.9698, abs=1e-4)
 
 
 @pytest.mark.parametrize("kind", [pa.BackgroundAgent, lambda world: pa.Agent(world, threads=3)])

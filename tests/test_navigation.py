@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import pomcp_agent as pa
+from pomcp_agent.interop.ros.guard import Sweep
 from pomcp_agent.interop.ros.pilot import HALT, Limits, Pilot
 
 OFFICES = pa.load("localization")
@@ -138,15 +139,20 @@ class Base:
         )
         self.pilot.set_goal(5, 3)
 
-    def step(self, scans=True, odometry=True, obstacle=False):
+    def step(self, scans=True, odometry=True, front=None):
         self.time += 0.1
         place(self.simulator, *self.pose)
         ranges = self.simulator.step("stop")[0]
-        ranges[88:93] = 0.3 if obstacle else ranges[88:93]
+        ranges[0] = -math.inf  # a mast behind the scanner
+        if front is not None:
+            ranges[78:103] = front
         if odometry:
             self.pilot.take_odometry(self.time, tuple(self.pose + np.array([7, 7, 0])))
         if scans:
-            self.pilot.take_scan(self.time, ranges, -math.pi, math.tau / 180, (0.05, 8.0))
+            self.pilot.must_halt_for(
+                sweep := Sweep(self.time, ranges, self.world.body.angles, 0.05, 8)
+            )
+            self.pilot.localize(sweep)
         speed, turn = command = self.pilot.command(self.time)
         self.pose += 0.1 * np.array(
             [speed * math.cos(self.pose[2]), speed * math.sin(self.pose[2]), turn]
@@ -161,9 +167,41 @@ def test_the_pilot_drives_to_the_goal_within_its_limits():
     assert (np.abs(commands) <= (0.5, 0.8)).all() and tuple(commands[-1]) == HALT
 
 
-@pytest.mark.parametrize("trouble", [{"scans": False}, {"odometry": False}, {"obstacle": True}])
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        {"scans": False},
+        {"odometry": False},
+        *({"front": r} for r in (0.3, 0.02, 0, math.nan, -math.inf)),
+    ],
+)
 def test_the_pilot_stops_for_stale_data_and_obstacles(trouble):
     base = Base()
     next(speed for speed, _ in (base.step() for _ in range(100)) if speed)
     speeds = [base.step(**trouble)[0] for _ in range(15)]
-    assert not any(speeds[0 if "obstacle" in trouble else 6 :])
+    assert not any(speeds[0 if "front" in trouble else 6 :])
+
+
+def test_a_goal_with_no_route_is_never_called_reached():
+    base = Base()
+    base.pilot.set_goal(5.3, 0.5)
+    commands = [base.step() for _ in range(60)]
+    assert base.pilot.status == "stopped: no route to the goal" and commands[-1] == HALT
+
+
+def test_routes_do_not_pass_through_a_slit():
+    cells = np.zeros((300, 60), np.int8)
+    cells[:280, 29:31] = 100
+    cells[17:23, 29:31] = 0
+    world = pa.MapWorld(pa.OccupancyMap(cells, 0.05), goal=(2.3, 1))
+    place(simulator := pa.Simulator(world), 0.7, 1, 0)
+    assert world.state_value(simulator.state) < 200 * 0.99**26 - 100  # 26 m round, at 1 m a step
+
+
+@pytest.mark.parametrize(
+    ("cells", "origin"),
+    [(np.ones((4, 4), bool), (0, 0, 0)), (np.ones((4, 4)) / 2, (0, 0, 0)), ([[0]], (0, 0))],
+)
+def test_a_grid_that_would_lose_its_walls_is_refused(cells, origin):
+    with pytest.raises(pa.PomcpError, match=r"whole numbers|origin"):
+        pa.OccupancyMap(cells, 0.05, origin)

@@ -162,3 +162,21 @@ def test_pomdp_pys_own_planner_solves_an_exported_world():
     seen = environment.provide_observation(agent.observation_model, action)
     assert seen.value == environment.state.value
     assert agent.observation_model.probability(seen, environment.state, action) == 1
+
+
+def test_a_rare_random_reward_is_not_frozen_into_tables():
+    class Rare(pomdp_py.RewardModel):
+        def sample(self, state, action, next_state):
+            return -1e9 if random.random() < 1e-7 else 1
+
+    (agent := tiger_agent()).set_models(reward_model=Rare())
+    (planner := POMCP(num_sims=5)).plan(agent)
+    assert (planner.mode, planner.reason) == ("callback", "its rewards are random")
+
+
+def test_a_kept_tree_stays_as_it_was():
+    agent, planner, trees = tiger_agent(), POMCP(num_sims=100), []
+    for _ in range(3):
+        planner.plan(agent)
+        trees.append(agent.tree)
+    assert [tree.num_visits for tree in trees] == [100, 200, 300]

@@ -95,7 +95,7 @@ def test_the_robot_stops(ros, cause):
         rig.robot.scanning = False
         rig.until(lambda: False, 0.7)
     elif cause == "error":
-        rig.node._pilot.take_scan = None
+        rig.node._pilot.localize = None
         assert rig.until(lambda: rig.node._fault)
     else:
         rig.node.trigger_deactivate() if cause == "deactivation" else rig.node.trigger_shutdown()

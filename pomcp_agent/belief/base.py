@@ -131,8 +131,12 @@ class Belief(abc.ABC):
         weights = np.bincount(self.hypotheses(), self.support.weights[: self.support.count])
         return float(abs(weights @ np.log2(np.maximum(weights, 1e-300))))
 
-    def inherit(self, earlier: "Belief") -> None:  # noqa: B027
-        """Take over whatever the filter of an earlier model knew beyond its states."""
+    def notes(self) -> dict[str, Any]:
+        """Whatever the filter knows beyond its states, as JSON."""
+        return {}
+
+    def resume(self, rows: Words, weights: Floats, notes: dict[str, Any]) -> None:
+        self.set_rows(rows, weights)
 
     def _table(self) -> TableModel:
         if not isinstance(self._runtime.model, TableModel):

@@ -2,72 +2,27 @@
 
 import collections
 import contextlib
-import hashlib
 import os
-import signal
 import tempfile
-import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import filelock
 import loky
 
+from pomcp_agent.bench.keys import digest, planner_key, world_key
+from pomcp_agent.bench.processes import process_pool
 from pomcp_agent.bench.report import Report
-from pomcp_agent.bench.suite import Cell, Entry, Suite
+from pomcp_agent.bench.suite import Cell, Suite
 from pomcp_agent.bench.worker import Batch, play
 from pomcp_agent.errors import PomcpError, check_count, import_extra
 from pomcp_agent.formats.json_lines import Line, LineReader, LineWriter
-from pomcp_agent.model.runtime import Runtime
 
 JOURNAL, KIND = "episodes.jsonl", "pomcp-bench"
-_BATCH_SECONDS, _MAX_BATCH = 1.5, 200
-_SINGLE_THREADED = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
-
-
-def _digest(*parts: Any) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
-
-
-def _identity(value: Any) -> Any:
-    """Files count by their content, so that an edited planner or policy is run afresh."""
-    if isinstance(value, str):
-        file, _, name = value.rpartition(":") if ".py:" in value else (value, "", "")
-        return (Path(file).read_bytes(), name) if os.path.isfile(file) else value
-    return value if isinstance(value, int | float | None) else cloudpickle.dumps(value)
-
-
-def _planner_key(planner: Entry) -> str:
-    options = sorted((name, _identity(value)) for name, value in planner.options.items())
-    return _digest(planner.name, _identity(planner.source), options)
-
-
-def _start_worker(parent: int) -> None:
-    """Ctrl-C is the parent's to handle, and a worker must not outlive a killed parent."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(2)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
-@contextlib.contextmanager
-def process_pool(count: int) -> Iterator[Any]:
-    pool = loky.ProcessPoolExecutor(
-        count, env=_SINGLE_THREADED, initializer=_start_worker, initargs=(os.getpid(),)
-    )
-    try:
-        yield pool
-    finally:
-        pool.shutdown(kill_workers=True)
+_BATCH_SECONDS, _MAX_BATCH, _CLUSTER_SECONDS = 1.5, 200, 120
 
 
 @contextlib.contextmanager
@@ -79,8 +34,12 @@ def _executor(workers: int | None, scheduler: str | None, timed: bool) -> Iterat
             client = distributed.Client(scheduler, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
             raise PomcpError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
-        with client:
-            yield client.get_executor(pure=False), 2 * max(sum(client.nthreads().values()), 4)
+        try:
+            with client:
+                client.wait_for_workers(1, _CLUSTER_SECONDS)
+                yield client.get_executor(pure=False), 2 * max(sum(client.nthreads().values()), 4)
+        except (OSError, futures.CancelledError, distributed.KilledWorker) as error:
+            raise PomcpError(f"the cluster failed, and a rerun will resume: {error!r}") from error
         return
     cores = loky.cpu_count()
     count = min(
@@ -111,16 +70,11 @@ def _journal(folder: Path) -> Iterator[tuple[list[Line], LineWriter]]:
 class _Run:
     def __init__(self, suite: Suite) -> None:
         self.suite, version = suite, metadata.version("pomcp-agent")
-        self.world_keys = {
-            world.name: _digest(world.name, Runtime(world.world()).fingerprint)
-            for world in suite.worlds
-        }
-        planner_keys = {planner.name: _planner_key(planner) for planner in suite.planners}
+        self.world_keys = {world.name: world_key(world, suite.compiled) for world in suite.worlds}
+        planner_keys = {planner.name: planner_key(planner) for planner in suite.planners}
         shared = (version, suite.seed, suite.max_steps)
         self.cells: dict[str, Cell] = {
-            _digest(
-                self.world_keys[c.world.name], planner_keys[c.planner.name], c.budget, shared
-            ): c
+            digest(self.world_keys[c.world.name], planner_keys[c.planner.name], c.budget, shared): c
             for c in suite.cells()
         }
         self.done: dict[str, dict[int, Line]] = {key: {} for key in self.cells}
@@ -145,9 +99,15 @@ class _Run:
                     seconds = sample["seconds"] + 1e-3 if sample else _BATCH_SECONDS
                     size = max(min(int(_BATCH_SECONDS / seconds), _MAX_BATCH, len(numbers) // 2), 1)
                     cell, episodes = self.cells[key], [numbers.popleft() for _ in range(size)]
-                    world_key = self.world_keys[cell.world.name]
+                    stage = self.world_keys[cell.world.name]
                     yield Batch(
-                        key, world_key, cell, self.suite.seed, episodes, self.suite.max_steps
+                        key,
+                        stage,
+                        cell,
+                        self.suite.seed,
+                        episodes,
+                        self.suite.max_steps,
+                        self.suite.compiled,
                     )
                     if probing:
                         break
@@ -191,10 +151,6 @@ def benchmark(
                         on_progress(count, total)
         except KeyboardInterrupt:
             interrupted = True
-        except loky.BrokenProcessPool:
-            raise PomcpError(
-                "a worker process died; run again with the same folder to resume"
-            ) from None
     report = Report.of(
         run.suite, [(run.cells[k], done) for k, done in run.done.items()], interrupted
     )

@@ -26,7 +26,7 @@ class Budget(NamedTuple):
     def of(cls, given: Any) -> "Budget":
         if found := _SIMULATIONS.fullmatch(str(given)):
             return cls(None, check_count("simulations", int("0" + re.sub(r"\D", "", found[1]))))
-        if not (seconds := parse_seconds(f"{given}s" if isinstance(given, float) else given)):
+        if not (seconds := parse_seconds(given)):
             raise PomcpError("a budget must be above zero")
         return cls(seconds, None)
 
@@ -72,7 +72,8 @@ def _entry(kind: str, given: Any, folder: Path) -> Entry:
         options.pop(kind, "pomcp" if kind == "planner" else None),
         options.pop("name", ""),
     )
-    if source is None or isinstance(source, int | float | list):
+    odd_params = not isinstance(options.get("params") or {}, Mapping)
+    if source is None or odd_params or isinstance(source, int | float | list | Mapping):
         raise PomcpError(f"expected a {kind}'s name, or `{kind}: NAME` with options, not {given!r}")
     if kind == "world":
         options |= options.pop("params", None) or {}
@@ -127,6 +128,7 @@ class Suite:
         if not isinstance(seed, int) or seed < 0:
             raise PomcpError(f"seed must be a whole number from 0 up, not {seed!r}")
         self.seed = seed
+        self.compiled = all(planner.options.get("compile", True) for planner in self.planners)
         if len(self.worlds) * len(self.planners) * len(limits) * episodes > MAX_EPISODES:
             raise PomcpError(f"the suite has over {MAX_EPISODES:,} episodes in all")
 
@@ -141,6 +143,9 @@ class Suite:
         settings: dict[str, Any] = {"worlds": None} | {
             k: v for k, v in document.items() if k != "version"
         }
+        for count in ("episodes", "seed", "max_steps"):
+            if isinstance(settings.get(count), float) and settings[count].is_integer():
+                settings[count] = int(settings[count])
         try:
             return cls(**settings | overrides, folder=file.parent)
         except PomcpError as error:

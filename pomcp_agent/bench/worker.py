@@ -2,7 +2,6 @@
 
 import contextlib
 import getpass
-import itertools
 import tempfile
 import threading
 import time
@@ -16,7 +15,7 @@ import loky
 from pomcp_agent.bench.planners import build_planner, knowledge_of
 from pomcp_agent.bench.suite import Cell
 from pomcp_agent.bench.variates import variate_for
-from pomcp_agent.errors import PomcpError
+from pomcp_agent.errors import PomcpError, check_count
 from pomcp_agent.loop.runner import episode_seed, run
 from pomcp_agent.loop.simulator import Simulator
 
@@ -32,22 +31,26 @@ class Batch(NamedTuple):
     seed: int
     episodes: list[int]
     max_steps: int | None
+    compiled: bool
 
 
 @contextlib.contextmanager
-def _a_core() -> Iterator[None]:
-    """One of as many locks as this machine has cores, whatever processes ask."""
-    folder = Path(tempfile.gettempdir())
-    for core in itertools.cycle(range(loky.cpu_count())):
-        lock = filelock.FileLock(folder / f"pomcp-{getpass.getuser()}-core-{core}.lock")
-        with contextlib.suppress(filelock.Timeout):
-            lock.acquire(blocking=False)
-            break
-        time.sleep(0.005)
-    try:
+def _cores(wanted: int) -> Iterator[None]:
+    """Some of as many locks as this machine has cores, whatever processes ask."""
+    stem, count = Path(tempfile.gettempdir(), f"pomcp-{getpass.getuser()}"), loky.cpu_count()
+    with contextlib.ExitStack() as held:
+        free = [
+            filelock.FileLock(f"{stem}-core-{core}.lock", blocking=False) for core in range(count)
+        ]
+        with filelock.FileLock(f"{stem}-queue.lock"):  # or two could each hold half their need
+            while count - len(free) < min(wanted, count):
+                try:
+                    held.enter_context(free[0])
+                    del free[0]
+                except filelock.Timeout:
+                    free.append(free.pop(0))
+                    time.sleep(0.005)
         yield
-    finally:
-        lock.release()
 
 
 def _kept(key: str, build: Any) -> Any:
@@ -60,7 +63,7 @@ def _kept(key: str, build: Any) -> Any:
 def _play(batch: Batch) -> Iterator[dict[str, Any]]:
     def stage() -> Any:
         world = batch.cell.world.world()
-        return world, Simulator(world), variate_for(world)
+        return world, Simulator(world, compile=batch.compiled), variate_for(world, batch.compiled)
 
     world, simulator, variate = _kept(batch.world_key, stage)
     planner = _kept(batch.key, lambda: build_planner(batch.cell.planner, world, batch.cell.budget))
@@ -95,9 +98,15 @@ def _play(batch: Batch) -> Iterator[dict[str, Any]]:
 
 
 def play(batch: Batch) -> list[dict[str, Any]]:
-    timed = batch.cell.budget.seconds is not None
+    timed, threads = (
+        batch.cell.budget.seconds is not None,
+        batch.cell.planner.options.get("threads", 1),
+    )
     try:
-        with _ONE_AT_A_TIME, _a_core() if timed else contextlib.nullcontext():
+        with (
+            _ONE_AT_A_TIME,
+            _cores(check_count("threads", threads)) if timed else contextlib.nullcontext(),
+        ):
             return list(_play(batch))
     except PomcpError as error:
         raise PomcpError(f"{batch.cell.planner.name} on {batch.cell.world.name}: {error}") from None

@@ -5,8 +5,8 @@ from typing import Any
 
 import loky
 
-from pomcp_agent.bench.runner import process_pool
-from pomcp_agent.cli.terminal import Bar, flag, print_json, print_rows
+from pomcp_agent.bench.processes import process_pool
+from pomcp_agent.cli.terminal import INTERRUPTED, Bar, flag, print_json, print_rows
 from pomcp_agent.errors import PomcpError, check_count, import_extra, unknown_name
 from pomcp_agent.formats.quantities import parse_seconds
 from pomcp_agent.formats.saving import check_writable, replacing
@@ -22,7 +22,7 @@ def run_lab(
     sweep: bool,
     doors: bool,
     as_json: bool,
-) -> None:
+) -> int:
     import_extra("torch", "learn")
     from pomcp_agent.learn import lab
     from pomcp_agent.learn.lab_report import report_page
@@ -36,6 +36,7 @@ def run_lab(
     check_writable(out)
     findings = lab.Findings(found := lab.study_thresholds(accuracy))
     findings.sweep = [lab.study_thresholds(each) for each in lab.ACCURACIES] if sweep else []
+    code = 0
     with process_pool(loky.cpu_count()) as pool, Bar("Learning", "agents") as bar:
         jobs: list[tuple[Any, Any]] = [
             (findings.learners, pool.submit(lab.study_learner, accuracy, core, seconds, seed))
@@ -46,9 +47,12 @@ def run_lab(
         jobs += [
             (findings.doors, pool.submit(lab.study_doors, n, seconds, seeds[0])) for n in sizes
         ]
-        for done, (results, job) in enumerate(jobs):
-            bar.show(done, len(jobs))
-            results.append(job.result())
+        try:
+            for done, (results, job) in enumerate(jobs):
+                bar.show(done, len(jobs))
+                results.append(job.result())
+        except KeyboardInterrupt:
+            code = INTERRUPTED
     with replacing(out) as draft:
         draft.write_text(report_page(findings), encoding="utf-8")
     facts: dict[str, Any] = {
@@ -66,3 +70,4 @@ def run_lab(
         print_json(facts | {"doors": findings.doors})
     else:
         print_rows({name.replace("_", " "): value for name, value in facts.items()})
+    return code

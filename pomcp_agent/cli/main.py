@@ -212,7 +212,8 @@ def lab(
     """Solve Tiger by a threshold, a solver and a recurrent agent, and write a report."""
     from pomcp_agent.cli.lab import run_lab
 
-    run_lab(out, accuracy, time, range(seed, seed + seeds), core or ["gru"], sweep, doors, json)
+    chosen = range(seed, seed + seeds), core or ["gru"]
+    raise typer.Exit(run_lab(out, accuracy, time, *chosen, sweep, doors, json))
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ class Snapshot(NamedTuple):
     world: dict[str, Any]  # what must be the same for the states to mean the same
     states: Words  # one a row
     weights: Floats
+    notes: dict[str, Any]  # the filter's
     last_action: int | None
     steps_left: int
     guide: str
@@ -34,5 +35,7 @@ class Snapshot(NamedTuple):
             if words != (np.int64, np.int64, 2) or not 0 < snapshot.steps_left < 1 << 63:
                 raise ValueError("a part has the wrong form")
             return snapshot._replace(
-                world=dict(snapshot.world), steps_left=int(snapshot.steps_left)
+                world=dict(snapshot.world),
+                notes=dict(snapshot.notes),
+                steps_left=int(snapshot.steps_left),
             )

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
 from pomcp_agent.errors import FormatError, unknown_name
 from pomcp_agent.model.diagnosis import blame
 
@@ -33,6 +35,12 @@ def refusing_code() -> Iterator[None]:
         yield
     finally:
         _REFUSED.reset(token)
+
+
+def helper_files() -> list[str]:
+    """The modules that the last file imported from beside it."""
+    modules = [module for name, module in sys.modules.items() if name.partition(".")[0] in _HELPERS]
+    return sorted(filter(None, (getattr(module, "__file__", None) for module in modules)))
 
 
 def load_attribute(path: Path, name: str) -> Any:
@@ -61,6 +69,8 @@ def load_attribute(path: Path, name: str) -> Any:
             sys.dont_write_bytecode = writing
             added = [new for new in set(sys.modules) - known if "." not in new]
             _HELPERS.update(new for new in added if _lies_in(path.parent, new))
+        for own in (module.__name__, *_HELPERS):  # no other process could import them by name
+            cloudpickle.register_pickle_by_value(sys.modules[own])
     if not callable(getattr(module, name, None)):
         defined = [key for key, value in vars(module).items() if callable(value)]
         raise FormatError(f"{path}: {unknown_name('class', name, defined)}")

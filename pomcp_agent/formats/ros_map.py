@@ -30,7 +30,15 @@ class OccupancyMap:
     origin: tuple[float, float, float] = (0.0, 0.0, 0.0)  # x, y and yaw of the lower left corner
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "cells", np.asarray(self.cells, np.int8))
+        cells = np.asarray(self.cells)
+        if (
+            cells.dtype.kind not in "iu"
+            or not -1 <= cells.min(initial=0) <= cells.max(initial=0) <= 100
+        ):
+            raise PomcpError("a map's cells are whole numbers: 0 free to 100 occupied, -1 unknown")
+        if np.shape(self.origin) != (3,) or not np.isfinite(self.origin).all():
+            raise PomcpError(f"origin must be (x, y, yaw), not {self.origin!r}")
+        object.__setattr__(self, "cells", cells.astype(np.int8, copy=False))
         if self.cells.ndim != 2 or not 0 < self.cells.size <= MAX_CELLS:
             raise PomcpError(f"a map is a grid of 1 to {MAX_CELLS:,} cells, not {self.cells.shape}")
         if not 1e-4 <= self.resolution <= 100:
@@ -80,6 +88,9 @@ def _values_of_greys(document: Section, mode: str) -> NDArray[np.int8]:
         np.float32(_number(document, key, document[key]))
         for key in ("free_thresh", "occupied_thresh")
     )
+    for key in ("free_thresh", "occupied_thresh"):
+        if not 0 <= document[key] <= 1:
+            raise document.error(key, f"{key} must lie from 0 to 1, not {document[key]!r}")
     if not isinstance(document["negate"], int):
         raise document.error("negate", f"negate must be 0 or 1, not {document['negate']!r}")
     if mode == "raw":

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,14 @@ def check_writable(path: str | os.PathLike[str]) -> None:
         raise PomcpError(f"{target}: this is a folder; give a file name")
     if not os.access(target.parent, os.W_OK):
         raise PomcpError(f"{target}: the folder {target.parent} is missing or cannot be written")
+
+
+def keep_earlier(path: str | os.PathLike[str]) -> None:
+    """Before checkpoints begin, copy a file that they would replace to NAME.bak."""
+    check_writable(path)
+    if (target := Path(path).expanduser()).exists():
+        with replacing(f"{target}.bak") as draft:
+            shutil.copyfile(target, draft)
 
 
 @contextlib.contextmanager

@@ -39,7 +39,8 @@ class Encoder:
         numbers = np.ma.masked_invalid(np.concatenate(seen))
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             self.mean = numbers.mean(axis=0).filled(0).astype(np.float32)
-            self.scale = (1 / numbers.std(axis=0)).filled(0).astype(np.float32)
+            spread = numbers.std(axis=0)  # one that has not varied yet may do so far from the start
+            self.scale = (1 / np.ma.where(spread > 1e-9, spread, 1)).filled(0).astype(np.float32)
         self.reward_size = float(np.sqrt(np.mean(np.square(rewards)))) or 1.0
 
     def __deepcopy__(self, memo: object) -> "Encoder":

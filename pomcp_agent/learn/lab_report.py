@@ -140,7 +140,8 @@ def _doors(rows: list[dict[str, Any]]) -> str:
 
 
 def report_page(findings: Findings) -> str:
-    parts = [_by_hand_and_solver(findings.thresholds), _learners(findings)]
+    parts = [_by_hand_and_solver(findings.thresholds)]
+    parts += [_learners(findings)] if findings.learners else []
     parts += [_sweep(findings.sweep)] if findings.sweep else []
     parts += [_doors(findings.doors)] if findings.doors else []
     return (

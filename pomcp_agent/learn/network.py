@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.learn.inputs import Encoder
+from pomcp_agent.native.rng import Stream, stream_seed
 from pomcp_agent.priors.network import MAX_DEVIATIONS
 from pomcp_agent.priors.prior import Prior, identity_of
 
@@ -158,5 +159,5 @@ class Network(nn.Module):
 def new_network(encoder: Encoder, core: str, width: int, seed: int, device: str) -> Network:
     Prior(core, width, {}, {})  # checks the two settings
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed % 2**63)
+        torch.default_generator.manual_seed(stream_seed(seed, Stream.SAMPLES))
         return Network(encoder, core, width).to(device_named(device))

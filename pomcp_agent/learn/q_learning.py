@@ -2,6 +2,7 @@
 
 import copy
 import os
+import secrets
 import time as clock
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 
 from pomcp_agent.errors import PomcpError, unknown_name
-from pomcp_agent.formats.saving import check_writable
+from pomcp_agent.formats.saving import keep_earlier
 from pomcp_agent.learn.inputs import Encoder
 from pomcp_agent.learn.network import Network, new_network
 from pomcp_agent.learn.training import Point, Training, one_torch_thread
@@ -69,9 +70,16 @@ class Actors:
     def sequences(self, wandering: Any) -> dict[str, Any]:
         """Step t holds the inputs before action t. An actor whose episode ends idles to the end."""
         fleet, rows, memory = self.fleet, [], self.memory.copy()
+        # Lengths vary, so that no step of an episode always falls in the burn-in.
+        length = int(self._rng.integers(_LENGTH - 5, _LENGTH + 1))
         for step in range(_LENGTH + 1):
-            row = [*self.inputs(), fleet.legal.astype(bool), ~fleet.ended, fleet.terminal.copy()]
-            greedy = self.step(wandering) if step < _LENGTH else ~fleet.ended
+            row = [
+                *self.inputs(),
+                fleet.legal.astype(bool),
+                ~fleet.ended & (step < length),
+                fleet.terminal.copy(),
+            ]
+            greedy = self.step(wandering) if step < length else ~fleet.ended
             rows.append((*row, fleet.rewards.astype(np.float32), greedy))
         names = ("actions", "rows", "numbers", "legal", "going", "terminal", "rewards", "greedy")
         columns = {
@@ -106,8 +114,10 @@ class _Learner:
             0,
         )
         self._replay: dict[str, Any] = {}
+        self.steps = 0
 
     def add(self, sequences: dict[str, Any]) -> None:
+        self.steps += int(sequences["going"].sum())
         slots = (self.added + np.arange(_ACTORS)) % _CAPACITY
         for name, column in sequences.items():
             if name not in self._replay:
@@ -191,9 +201,7 @@ def fit_q(
                 )
                 if improved := score >= best:
                     best, weights = score, copy.deepcopy(network.state_dict())
-                on_exam(
-                    Point(clock.monotonic() - began, learner.added * _LENGTH, score, loss), improved
-                )
+                on_exam(Point(clock.monotonic() - began, learner.steps, score, loss), improved)
     except KeyboardInterrupt:
         return True
     finally:
@@ -209,7 +217,7 @@ def train_q(
     out: str | os.PathLike[str] | None = None,
     core: str = "gru",
     width: int = 32,
-    seed: int = 0,
+    seed: int | None = None,
     device: str = "cpu",
     on_progress: Callable[[Point], None] | None = None,
 ) -> Training:
@@ -217,7 +225,8 @@ def train_q(
     if not time > 0:
         raise PomcpError("time must be above zero")
     if out:
-        check_writable(out)
+        keep_earlier(out)
+    seed = secrets.randbelow(10**6) if seed is None else seed
     network = new_network(Encoder(Runtime(model)), core, width, seed, device)
     result = Training(network.export().using("bias"), [])
 

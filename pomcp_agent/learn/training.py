@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import loky
 import numpy as np
 
+from pomcp_agent.bench.processes import process_pool
 from pomcp_agent.bench.report import mean_and_error
-from pomcp_agent.bench.runner import process_pool
 from pomcp_agent.bench.suite import Entry
 from pomcp_agent.controller import check_budget
 from pomcp_agent.errors import PomcpError, check_count, import_extra
-from pomcp_agent.formats.saving import check_writable
+from pomcp_agent.formats.saving import keep_earlier
 from pomcp_agent.learn.inputs import Encoder
 from pomcp_agent.learn.practice import practise, trial
 from pomcp_agent.model.contract import Model
@@ -51,11 +51,12 @@ class Training:
     without_prior: float | None = None
     gain: float | None = None
     gain_stderr: float | None = None
+    gain_ci95: float | None = None
     episodes: int = 0
 
     @property
     def helped(self) -> bool:
-        return bool(self.gain and self.gain_stderr is not None and self.gain > 2 * self.gain_stderr)
+        return bool(self.gain and self.gain_ci95 is not None and self.gain > self.gain_ci95)
 
 
 @contextlib.contextmanager
@@ -92,7 +93,9 @@ def _compare(
     ]
     pairs = np.array(list(zip(*(future.result() for future in trials), strict=False)))
     result.with_prior, result.without_prior = pairs.mean(axis=0).tolist()
-    result.gain, result.gain_stderr, _ = mean_and_error((pairs[:, 0] - pairs[:, 1]).tolist())
+    result.gain, result.gain_stderr, result.gain_ci95 = mean_and_error(
+        (pairs[:, 0] - pairs[:, 1]).tolist()
+    )
     result.episodes = len(pairs)
 
 
@@ -112,7 +115,7 @@ def train(
 ) -> Training:
     """Learn a prior in about `time` seconds. `out` is rewritten, whole, after every round.
 
-    `teacher` guides the first searches. `budget` is the one at which the prior is judged.
+    `teacher` is a guide whose searches are imitated. `budget` is the one at which the prior is judged.
     """
     import_extra("torch", "learn")
     from pomcp_agent.learn.imitation import Pupil
@@ -122,7 +125,7 @@ def train(
         raise PomcpError("time and budget must be above zero")
     check_count("simulations", simulations)
     if out:
-        check_writable(out)
+        keep_earlier(out)
     entry = model if isinstance(model, Entry) else Entry("world", model)
     seed = secrets.randbelow(10**6) if seed is None else seed
     seeds = itertools.count(stream_seed(seed, Stream.SAMPLES) >> 32)

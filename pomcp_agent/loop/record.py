@@ -20,10 +20,10 @@ _DIGITS = 4
 
 
 def _plain(value: Any) -> Any:
-    """NamedTuples become objects, and tuples and arrays lists. What is not finite becomes null."""
+    """Tuples become objects, and arrays lists. What is not finite becomes null."""
     if isinstance(value, tuple):
-        parts = list(map(_plain, value))
-        return dict(zip(value._fields, parts, strict=True)) if hasattr(value, "_fields") else parts
+        names = getattr(value, "_fields", None) or map(str, range(len(value)))
+        return dict(zip(names, map(_plain, value), strict=True))
     array = np.asarray(value)
     if array.dtype.kind != "f":
         return (array.astype(np.int8) if array.dtype == bool else array).tolist()

@@ -1,7 +1,9 @@
 """A model made ready to run, and the connections through which it is called."""
 
+import enum
 import functools
 import hashlib
+import math
 from typing import Any
 
 import numpy as np
@@ -86,7 +88,9 @@ class Runtime:
             if isinstance(value, tuple):
                 return hashlib.sha256(repr(list(map(described, value))).encode()).hexdigest()[:12]
             if not isinstance(value, np.ndarray):
-                return float(f"{value:.9g}") if is_data(value) else None
+                if is_data(value):
+                    return float(f"{value:.9g}") if math.isfinite(value) else str(value)
+                return str(value) if isinstance(value, str | enum.Enum) else None
             flat = np.nan_to_num(value.astype(np.float64).ravel(), posinf=0, neginf=0)
             weighted = np.abs(flat) @ (1 + np.arange(len(flat)) * 0.6180339887 % 1) + flat.sum() / 3
             return f"an array of shape {value.shape} and checksum {weighted:.7g}"

@@ -2,6 +2,7 @@
 
 import math
 import time
+import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ from pomcp_agent.navigation.tracking import Tracker, track, wanted_count
 
 _DEFAULT_PARTICLES, MAX_PARTICLES = 5000, 10_000_000
 _LEAST_PARTICLES, _FIRST_PARTICLES = 100, 2000
+_NOTED = ("lost", "sweeps", "usual_misses")
 _STEPS_LEFT = 5  # the word of a state
 
 
@@ -64,27 +66,20 @@ def _is_blocked(scan: Scan, distance: float) -> bool:
 
 @inline
 def _summarise(cloud: Cloud, moments: Floats) -> None:
-    number, total = heaviest_place(cloud), 0.0
-    place = cloud.places[number]
-    moments.fill(0.0)
+    number = heaviest_place(cloud)
+    place, total = cloud.places[number], 0.0
+    xx = xy = xt = yy = yt = tt = 0.0
     for particle in cloud.particles[: cloud.count]:
         total += particle.weight
         if particle.place == number:
-            offset = (
-                particle.x - place.x,
-                particle.y - place.y,
-                wrapped(particle.heading - place.heading),
-            )
-            for cell in range(9):
-                moments[3 + cell] += particle.weight * offset[cell // 3] * offset[cell % 3]
-    for cell in range(9):
-        moments[3 + cell] /= place.weight
-    moments[0], moments[1], moments[2], moments[12] = (
-        place.x,
-        place.y,
-        place.heading,
-        place.weight / total,
-    )
+            x, y = particle.x - place.x, particle.y - place.y
+            t, weight = wrapped(particle.heading - place.heading), particle.weight
+            xx, xy, xt = xx + weight * x * x, xy + weight * x * y, xt + weight * x * t
+            yy, yt, tt = yy + weight * y * y, yt + weight * y * t, tt + weight * t * t
+    for cell, moment in enumerate((xx, xy, xt, xy, yy, yt, xt, yt, tt)):
+        moments[3 + cell] = moment / place.weight
+    moments[0], moments[1], moments[2] = place.x, place.y, place.heading
+    moments[12] = place.weight / total
 
 
 @kernel
@@ -174,7 +169,7 @@ class PoseBelief(Belief):
         if limit > MAX_PARTICLES:
             raise PomcpError(f"{limit:,} particles are over the limit of {MAX_PARTICLES:,}")
         super().__init__(runtime, limit + MAX_PLACES * SEEDS, None)
-        call, self._body = self._connection.call, world.body
+        call, self._body, self._grid = self._connection.call, world.body, world.grid
         self._knows_start = world.start is not None
         self._tracker = Tracker(
             Cloud(limit + MAX_PLACES * SEEDS), Scan(world.floor, world.body), call.rng
@@ -209,10 +204,19 @@ class PoseBelief(Belief):
         moments = self._filter.moments.copy()
         return PoseEstimate(moments[:3], moments[3:12].reshape(3, 3), float(moments[12]))
 
-    def inherit(self, earlier: Belief) -> None:
-        if isinstance(earlier, PoseBelief):
-            for name in ("lost", "sweeps", "usual_misses"):
-                setattr(self._finder, name, getattr(earlier._finder, name))
+    def notes(self) -> dict[str, Any]:
+        grid = self._grid
+        digest = zlib.crc32(np.ascontiguousarray(grid.cells).data)
+        place = f"{digest:08x} at {np.round([grid.resolution, *grid.origin], 5).tolist()}"
+        return {"map": place} | {name: getattr(self._finder, name) for name in _NOTED}
+
+    def resume(self, rows: Words, weights: Floats, notes: dict[str, Any]) -> None:
+        if notes.get("map") != self.notes()["map"]:
+            raise PomcpError("the belief is of another map")
+        super().resume(rows, weights, notes)
+        for name in _NOTED:
+            setattr(self._finder, name, notes[name])
+        self.support.allowed[STOP] = not (self.lost and self._finder.sweeps < SWEEPS)
 
     def _start(self, observed: bool) -> bool:
         finder, window = self._finder, self._start_window

@@ -23,7 +23,7 @@ SWEEPS = 3  # each with another scan, since one may miss the true place
 _PAGE, _TRIES_PER_PAGE = 512, 32  # views that are matched at a time
 _PER_MISS, _FORGIVEN = 1.5, 1.0  # log odds for each miss beyond those that chance explains
 _NEGLIGIBLE, _HEALING = 1e-4, 0.05
-_LEAST_BEAMS = 3
+LEAST_BEAMS = 3
 
 
 class Finder(Struct):
@@ -220,7 +220,7 @@ def _look_through_page(finder: Finder, deadline: int) -> bool:
 def weigh_places(finder: Finder, deadline: int) -> bool:
     """Returns whether a place elsewhere has displaced the belief."""
     scan, cloud, displaced = finder.tracker.scan, finder.tracker.cloud, False
-    if scan.usable < _LEAST_BEAMS:
+    if scan.usable < LEAST_BEAMS:
         return False
     _judge(finder, deadline)
     usual = finder.usual_misses * scan.usable

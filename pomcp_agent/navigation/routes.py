@@ -1,6 +1,7 @@
 """The cost of driving from anywhere to each of a few destinations."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ GOALS, _DESTINATIONS = 24, 36
 FAR = 10_000.0
 _SPACING, _MAX_CELLS = 0.1, 1_000_000
 _ELBOW_ROOM = 0.5  # metres beyond the radius, within which driving is dearer
-_NEAR_ENOUGH = 0.2
+_NEAR_ENOUGH, _FRINGE_PRICE = 0.2, 12.0
 _STEPS_PER_METRE, _STEPS_PER_RADIAN = 1.5, 1.3
 
 
@@ -77,10 +78,13 @@ def _march(
                 count += 1
 
 
-def _field(prices: NDArray[np.floating], passable: NDArray[np.bool_], source: int) -> Singles:
+def _field(prices: Any, reachable: NDArray[np.bool_], source: int, fringe: Any = None) -> Singles:
+    """`fringe` lists cells too near a wall, the reachable cell beside each, and what it adds."""
     field, heap = np.full(prices.size, FAR, np.float32), np.empty(4 * prices.size + 2, np.int64)
-    settled = (~passable).ravel().view(np.uint8)
+    settled = (~reachable).ravel().view(np.uint8)
     _march(prices.astype(np.float32).ravel(), prices.shape[1], source, field, settled, heap)
+    if fringe:
+        field[fringe[0]] = field[fringe[1]] + fringe[2]
     return field
 
 
@@ -132,11 +136,12 @@ def plan_routes(floor: Floor, radius: float, goal: Floats | None, start: Floats 
     starts = np.flatnonzero(reachable)
     goals = given or np.random.default_rng(0).choice(starts, GOALS).tolist()
     # A fringe of cells too near the walls gets costs too, which push a robot back out.
-    passable = ndimage.binary_dilation(reachable, np.ones((3, 3)), 2, mask=(room > 0) & inner)
+    apart, beside = ndimage.distance_transform_edt(~reachable, return_indices=True)
+    edge = np.flatnonzero((apart > 0) & (apart < 3))
+    beside = np.ravel_multi_index(tuple(beside.reshape(2, -1)[:, edge]), room.shape)
+    fringe = edge, beside, _FRINGE_PRICE * spacing * apart.flat[edge]
     crowding = np.clip(1 - (room - radius) / _ELBOW_ROOM, 0, 1)
-    prices: NDArray[np.floating] = (
-        np.where(reachable, 1 + 2 * crowding**2 + 6 * crowding**8, 40) * spacing
-    )
+    prices = (1 + 2 * crowding**2 + 6 * crowding**8) * spacing
     sources, costs = list(goals), []
     for cell in goals:  # getting near is enough, so a goal by a wall must not seem dear
         row, column = divmod(cell, room.shape[1])
@@ -144,13 +149,13 @@ def plan_routes(floor: Floor, radius: float, goal: Floats | None, start: Floats 
         square = np.s_[
             max(row - reach, 0) : row + reach + 1, max(column - reach, 0) : column + reach + 1
         ]
-        eased[square] = np.where(reachable[square], spacing, eased[square])
-        costs.append(_field(eased, passable, cell))
+        eased[square] = spacing
+        costs.append(_field(eased, reachable, cell, fringe))
     roomy = starts[crowding.flat[starts] <= max(0.2, crowding.flat[starts].min())]
     nearest = np.min([field[roomy] for field in costs], axis=0)
     while len(sources) < _DESTINATIONS:  # the far corners, from which new things can be seen
         sources.append(int(roomy[nearest.argmax()]))
-        costs.append(_field(prices, passable, sources[-1]))
+        costs.append(_field(prices, reachable, sources[-1], fringe))
         nearest = np.minimum(nearest, costs[-1][roomy])
     rows, columns = np.divmod(sources, room.shape[1])
     xs, ys = to_metres(floor, *(np.array([columns, rows]) + 0.5) * spacing * floor.per_metre)

@@ -33,9 +33,12 @@ class Task(Plain):
 def worth(task: Task, steps: float) -> float:
     """The return of stopping at the goal after so many steps.
 
-    Far off, the true return is too flat to steer by, so there it falls on in a straight line.
+    Far off, the true return is too flat to steer by, so there it falls on more slowly. It stays
+    above that of a wrong stop.
     """
     forever = 1 / (1.000001 - task.discount)
     near = min(steps + 0.5, _PATIENCE)
-    rate, left = math.log(task.discount - 1e-6), task.reward + forever
-    return left * math.exp(rate * near) * (1 + rate * min(steps + 0.5 - near, 1000.0)) - forever
+    rate, beyond = math.log(task.discount - 1e-6), steps + 0.5 - near
+    value = (task.reward + forever) * math.exp(rate * near) - forever
+    room, fall = max(value + 0.8 * task.wrong_stop_cost, 1e-9), -rate * (value + forever) * beyond
+    return value - room * fall / (room + fall)

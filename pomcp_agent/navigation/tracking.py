@@ -96,6 +96,22 @@ def _share_out(cloud: Cloud) -> None:
         begin = end
 
 
+@inline
+def _turned(cos: float, sin: float, by_cos: float, by_sin: float) -> tuple[float, float]:
+    return cos * by_cos - sin * by_sin, sin * by_cos + cos * by_sin
+
+
+@inline
+def _near_zero(angle: float) -> tuple[float, float]:
+    """The cosine and sine, by their series where that is exact enough."""
+    square = angle * angle
+    if square > 0.1:
+        return math.cos(angle), math.sin(angle)
+    return 1 - square * (1 / 2 - square * (1 / 24)), angle * (
+        1 - square * (1 / 6 - square * (1 / 120))
+    )
+
+
 @kernel
 def track(tracker: Tracker, count: int) -> None:
     cloud, scan = tracker.cloud, tracker.scan
@@ -105,6 +121,8 @@ def track(tracker: Tracker, count: int) -> None:
     activity = min(1.0, length / 0.2 + abs(tracker.turn) / 0.26)  # a whole step has all the noise
     turn_noise = body.turn_noise * math.sqrt(activity) + _JITTER_RADIANS
     sharpness = min(1.0, _INDEPENDENT_BEAMS / max(scan.hits, 1)) * 0.5 / scan.deviation**2
+    turn_cos, turn_sin = math.cos(tracker.turn - floor.yaw), math.sin(tracker.turn - floor.yaw)
+    known_heading, cos, sin = math.inf, 1.0, 0.0
     bins.fill(0)
     for index in range(count):
         source, particle = cloud.spares[index], cloud.particles[index]
@@ -115,7 +133,9 @@ def track(tracker: Tracker, count: int) -> None:
         left += (_JITTER_METRES + 0.02 * length) * third
         heading = source.heading + tracker.turn + swerve
         heading += math.tau * ((heading < -math.pi) - (heading > math.pi))
-        cos, sin = math.cos(np.float32(source.heading)), math.sin(np.float32(source.heading))
+        if source.heading != known_heading:  # resampling leaves copies side by side
+            known_heading = source.heading
+            cos, sin = math.cos(known_heading), math.sin(known_heading)
         x, y = source.x + cos * ahead - sin * left, source.y + sin * ahead + cos * left
         u, v = to_cells(floor, x, y)
         room = cell_clearance(floor, u, v)
@@ -129,11 +149,11 @@ def track(tracker: Tracker, count: int) -> None:
         key = int(x * _BINS_PER_METRE + 1e6) << 32 ^ int(y * _BINS_PER_METRE + 1e6) << 8
         slot = scramble(key ^ int(heading * _BINS_PER_RADIAN + 64)) & (_BINS - 1)
         occupied, bins[slot] = occupied + (bins[slot] == 0), 1
-        turned = np.float32(heading - floor.yaw)
-        cos, sin = math.cos(turned), math.sin(turned)
-        u += (cos * body.mount_x - sin * body.mount_y) * floor.per_metre
-        v += (sin * body.mount_x + cos * body.mount_y) * floor.per_metre
-        cost = sharpness * misfit(scan, u, v, cos, sin, scan.tolerance)
+        along, across = _turned(cos, sin, turn_cos, turn_sin)
+        along, across = _turned(along, across, *_near_zero(swerve))
+        u += (along * body.mount_x - across * body.mount_y) * floor.per_metre
+        v += (across * body.mount_x + along * body.mount_y) * floor.per_metre
+        cost = sharpness * misfit(scan, u, v, along, across, scan.tolerance)
         source.weight = cost + _IN_A_WALL * (room < 0)
     tracker.occupied_bins = occupied
     _share_out(cloud)

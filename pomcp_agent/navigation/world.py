@@ -21,6 +21,7 @@ from pomcp_agent.native.struct import Floats
 from pomcp_agent.navigation.atlas import Atlas
 from pomcp_agent.navigation.belief import PoseBelief
 from pomcp_agent.navigation.body import Body, scanner_at
+from pomcp_agent.navigation.finding import LEAST_BEAMS
 from pomcp_agent.navigation.floor import (
     Floor,
     cast,
@@ -39,6 +40,12 @@ MAX_BEAMS = 4096
 _SEARCH_BEAMS, _SEARCH_BLUR = 6, 0.2
 _MARGIN, _MARGIN_COST = 0.12, 0.3  # the search pays up to this share of a collision for a near miss
 _START_TRIES = 1000
+_RANGES = {
+    (0.001, 1000): ("radius", "max_range", "goal_tolerance", "field_of_view"),
+    (0, 1): ("distance_noise", "turn_noise", "range_noise", "outliers"),
+    (0, 1e9): ("goal_reward", "wrong_stop_cost", "collision_cost"),
+    (0.5, 0.99999): ("discount",),
+}
 # The costly tables, and what they depend on besides the map.
 _TABLES = {
     "grid": (),
@@ -98,12 +105,10 @@ class MapWorld(Model):
     beam_stride, blur, margin_cost = 1, 0.0, 0.0
 
     def __post_init__(self) -> None:
-        for name in ("radius", "max_range", "goal_tolerance", "field_of_view"):
-            if not 0 < getattr(self, name) < 1000:
-                raise ModelError(f"{name} must be a positive number, not {getattr(self, name)!r}")
-        for name in ("distance_noise", "turn_noise", "range_noise", "outliers"):
-            if not 0 <= getattr(self, name) <= 1:
-                raise ModelError(f"{name} must lie from 0 to 1, not {getattr(self, name)!r}")
+        for (least, most), names in _RANGES.items():
+            for name, value in ((name, getattr(self, name)) for name in names):
+                if not (isinstance(value, numbers.Real) and least <= float(value) <= most):
+                    raise ModelError(f"{name} must lie from {least:g} to {most:g}, not {value!r}")
         if self.field_of_view > math.tau + 0.01:
             raise ModelError(f"field_of_view is in radians, so not {self.field_of_view!r}")
         placed = self.goal is not None or self.start is not None
@@ -114,9 +119,8 @@ class MapWorld(Model):
         """A copy with other parameters, which shares the tables that they leave alone."""
         for name in parameters.keys() - (known := {field.name for field in fields(self)}):
             raise ModelError(unknown_name("parameter", name, sorted(known)))
-        kept = {
-            table for table, inputs in _TABLES.items() if not parameters.keys() & {"map", *inputs}
-        }
+        new = {k for k, value in parameters.items() if not np.array_equal(value, getattr(self, k))}
+        kept = {table for table, inputs in _TABLES.items() if not new & {"map", *inputs}}
         other = object.__new__(type(self))
         vars(other).update({k: v for k, v in vars(self).items() if k in known | kept} | parameters)
         other.__post_init__()
@@ -132,10 +136,12 @@ class MapWorld(Model):
 
     @cached_property
     def body(self) -> Body:
-        beams, span = self.beams, self.field_of_view
-        if not 0 < (beams if isinstance(beams, int) else np.size(beams)) <= MAX_BEAMS:
-            raise ModelError(f"there must be from 1 to {MAX_BEAMS:,} beams")
-        if isinstance(beams, int):
+        beams: Any = self.beams
+        span = self.field_of_view
+        counted = isinstance(beams, int | np.integer)
+        if not LEAST_BEAMS <= (beams if counted else np.size(beams)) <= MAX_BEAMS:
+            raise ModelError(f"there must be from {LEAST_BEAMS} to {MAX_BEAMS:,} beams")
+        if counted:
             beams = np.linspace(
                 -span / 2, span / 2, beams, endpoint=span < math.tau - 0.01
             ).tolist()

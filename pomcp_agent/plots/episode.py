@@ -26,28 +26,23 @@ _BLUE, _ORANGE, _RED = COLOURS[0], COLOURS[1], COLOURS[3]
 
 
 def _restored(plain: Any) -> Any:
+    if isinstance(plain, dict) and "0" in plain:
+        return tuple(map(_restored, plain.values()))
     if isinstance(plain, dict):
         kind: Any = collections.namedtuple("State", plain, rename=True)  # type: ignore[misc]
         return kind(*map(_restored, plain.values()))
-    if not isinstance(plain, list):
-        return np.nan if plain is None else plain
-    try:
-        array = np.array(plain)
-        return array.astype(np.float64) if array.dtype == object else array
-    except (ValueError, TypeError):  # a tuple of unlike parts
-        return tuple(map(_restored, plain))
+    array = np.array(plain)
+    return (array.astype(np.float64) if array.dtype == object else array)[()]
 
 
-def _numbers(value: Any, count: int | None, name: str = "state") -> Iterator[tuple[str, Any]]:
+def _numbers(value: Any, count: int, name: str = "state") -> Iterator[tuple[str, Any]]:
     """Each number in a state, or each column of `count` states."""
     if isinstance(value, tuple):
         for index, part in enumerate(value):
             own = value._fields[index] if hasattr(value, "_fields") else f"{name}[{index}]"
             yield from _numbers(part, count, own)
         return
-    table = np.asarray(value, np.float64)
-    by_part = count is not None and table.ndim > 1 and len(table) != count
-    columns = table.reshape(-1, count or 1) if by_part else table.reshape(count or 1, -1).T
+    columns = np.asarray(value, np.float64).reshape(count, -1).T
     for index, column in enumerate(columns):
         yield (name if len(columns) == 1 else f"{name}[{index}]"), column
 
@@ -57,7 +52,7 @@ def _draw_belief(
 ) -> None:
     """For a world with no picture: the first one or two numbers of the state that are in doubt."""
     columns = list(_numbers(belief, len(weights)))
-    truth = [column[0] for _, column in _numbers(trail[-1], None)] if trail else []
+    truth = [column[0] for _, column in _numbers(trail[-1], 1)] if trail else []
     shown = [index for index, (_, column) in enumerate(columns) if np.ptp(column)][:2] or [0]
     (name, values), mark = columns[shown[0]], {"color": _ORANGE, "label": "true state"}
     if len(shown) == 2:

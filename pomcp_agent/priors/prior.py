@@ -21,7 +21,7 @@ WIDTHS = range(32, 513, 32)
 def identity_of(runtime: Runtime) -> dict[str, Any]:
     """The world's fingerprint, in parts that an error can name. Python's version plays no part."""
     declared = runtime.declaration
-    return {
+    return runtime.parameters() | {
         "model": declared.name,
         "actions": list(declared.actions.names),
         "observations": len(declared.observations)
@@ -30,7 +30,6 @@ def identity_of(runtime: Runtime) -> dict[str, Any]:
         "discount": declared.discount,
         "horizon": declared.horizon,
         "state_value": runtime.has("state_value"),
-        **runtime.parameters(),
     }
 
 

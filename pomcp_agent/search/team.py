@@ -28,6 +28,7 @@ class _Errand(Struct):
     done: int
     simulations: int
     deadline: int
+    outstanding: bool
     dismissed: bool
 
 
@@ -40,14 +41,15 @@ def _run_errands(search: Search, errand: _Errand) -> None:
 
 @kernel
 def _send(errand: _Errand, simulations: int, deadline: int) -> None:
-    errand.simulations, errand.deadline = simulations, deadline
+    errand.simulations, errand.deadline, errand.outstanding = simulations, deadline, True
     open_gate(errand.start)
 
 
 @kernel
 def _collect(search: Search, errand: _Errand) -> None:
     timed, other = errand.deadline != NEVER, errand.search
-    if timed and pass_gate(errand.start, as_bool(False)):
+    sent, errand.outstanding = errand.outstanding, False
+    if not sent or (timed and pass_gate(errand.start, as_bool(False))):
         return  # it never got a core, so there is nothing to wait for
     while not pass_gate(errand.done, not timed):
         pass
@@ -130,20 +132,20 @@ class Team:
     def plan(self, simulations: int, deadline: int) -> None:
         share, helpers = simulations // (len(self._helpers) + 1), self._helpers
         deadline -= _POOLING_NS * len(helpers) * (deadline != NEVER)
-        for helper in helpers:
-            _send(helper.errand, share, deadline)
         try:
-            self._planners[0].plan(simulations - share * len(helpers), deadline)
-        except BaseException:
             for helper in helpers:
-                helper.planner.search.pacer.halted = True
-            raise
-        finally:
+                _send(helper.errand, share, deadline)
+            self._planners[0].plan(simulations - share * len(helpers), deadline)
             for helper in helpers:
                 _collect(self.search, helper.errand)
-                helper.planner.search.pacer.halted = False
-            errors = [helper.error for helper in helpers if helper.error]
+        except BaseException:
             for helper in helpers:
-                helper.error = None
-        if errors:
-            raise errors[0]
+                helper.errand.search.pacer.halted = True
+                _collect(self.search, helper.errand)
+                helper.errand.search.pacer.halted, helper.error = False, None
+            raise
+        for helper in helpers:
+            if error := helper.error:
+                for each in helpers:
+                    each.error = None
+                raise error

@@ -54,7 +54,7 @@ class State(_Keyed, pomdp_py.State):
         self, runtime: Runtime, words: bytes, terminal: bool, seen: bytes, reward: float
     ) -> None:
         self._runtime, self.key, self.seen, self.reward = runtime, (words, terminal), seen, reward
-        self.terminal = terminal
+        self.terminal, self.steps = terminal, 0
 
     @property
     def value(self) -> Any:
@@ -93,7 +93,10 @@ class Dynamics(pomdp_py.TransitionModel):
         if not state.terminal:
             call = self.ask(requests.STEP, state.key[0], action.key)
             if call.allowed:
-                return self._result(bool(call.done), call.reward)
+                last = state.steps + 1 == self.runtime.declaration.horizon
+                after = self._result(bool(call.done) or last, call.reward)
+                after.steps = state.steps + 1
+                return after
         return State(self.runtime, state.key[0], state.terminal, self.nothing, 0.0)
 
     def observation(self, value: Any) -> Observation:

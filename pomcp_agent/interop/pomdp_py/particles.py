@@ -52,6 +52,10 @@ class Tracker:
     ) -> None:
         """`found` are successors that the search already saw giving the observation."""
         agent, states, weights = self._agent, self._agent.belief.particles, None
+        before = agent.history[:-1]  # callers update the history first
+        reserve = [
+            s for s in self._reserve if action in agent.valid_actions(state=s, history=before)
+        ]
         if len(found) < self._count:
             more, chances = _explaining(
                 agent, states, action, observation, self._count - len(found)
@@ -60,11 +64,12 @@ class Tracker:
                 (found + (more if chances is None else []), None) if found else (more, chances)
             )
         if not found:
-            found, weights = _explaining(agent, self._reserve, action, observation, 1)
+            found, weights = _explaining(agent, reserve, action, observation, 1)
         found = found or [state for state, _ in _successors(agent, states, action)]
         kept = [] if weights else self._rng.sample(found, min(len(found), self._count))
         copies = self._rng.choices(found, weights, k=self._count - len(kept))
         if transform:
             copies = [transform(copy.deepcopy(state)) for state in copies]
         agent.set_belief(pomdp_py.Particles(kept + copies))
-        self._reserve = [state for state, _ in _successors(agent, self._reserve, action)]
+        self._reserve = [state for state, _ in _successors(agent, reserve, action)]
+        self._reserve += self._rng.choices(found, weights, k=self._count - len(self._reserve))

@@ -5,6 +5,7 @@ import logging
 import math
 import random
 import time
+import weakref
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,15 @@ class _Session:
             lambda root: tree.fill(root, nodes, list(source.actions), list(source.observations)),
         )
 
+    def release_tree(self) -> bool:
+        """Build a tree that the user has kept, before the arena changes. Is it still the root?"""
+        current = self.tree is not None and getattr(self.agent, "tree", None) is self.tree
+        if self.tree is not None:
+            kept, self.tree = weakref.ref(self.tree), None
+            self.agent.tree = None
+            getattr(kept(), "children", None)
+        return current
+
     def follow(self, action: Any, observation: Any) -> list[Any]:
         """Moves the root, and returns the successors that the search saw on the way."""
         source = self.source
@@ -89,7 +99,9 @@ class _Session:
             return []
         self._evidence[0] = seen
         self.planner.follow(index, True, True)
-        return source.successors.pop((index, seen), []) if isinstance(source, Callback) else []
+        if isinstance(source, Callback) and source.particles is self.agent.belief.particles:
+            return source.successors[index, seen]
+        return []
 
 
 class POMCP(pomdp_py.POMCP):
@@ -182,7 +194,7 @@ class POMCP(pomdp_py.POMCP):
     def _search_with(self, session: _Session) -> Any:
         began, planner, slices = time.perf_counter_ns(), session.planner, 1
         session.load_belief()
-        if session.tree is None or getattr(session.agent, "tree", None) is not session.tree:
+        if not session.release_tree():
             planner.reset(False)
         turns: Any = (1,)
         if self._shows_progress:
@@ -208,11 +220,7 @@ class POMCP(pomdp_py.POMCP):
         if belief is not agent.belief:
             tracker = Tracker(agent, random.Random(random.random()))
         session, found = self._session, []
-        if (
-            session
-            and session.agent is agent
-            and getattr(agent, "tree", None) is session.tree is not None
-        ):
+        if session and session.agent is agent and session.release_tree():
             found = session.follow(real_action, real_observation)
             session.show_tree()
         tracker.update(real_action, real_observation, found, state_transform_func)

@@ -1,19 +1,20 @@
 """Turns a pomdp-py problem that lists its states into tables, if nothing is lost by that."""
 
 import collections
+import pickle
+import random
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pomdp_py
 
-from pomcp_agent.errors import PomcpError
 from pomcp_agent.model.tables import TableModel
 from pomcp_agent.native.struct import Floats
 from pomcp_agent.search.guide import Guide
 
 _MAX_CALLS = 2_000_000
-_POLICY_DRAWS, _ALL_POLICY_DRAWS, _CHECKS = 3000, 200_000, 3
+_DRAWS, _ALL_DRAWS, _CHECKS = 1000, 100_000, 3
 
 
 class NotEnumerable(Exception):
@@ -42,6 +43,10 @@ class _Rollouts(Guide):
         return self.chances[state, action]
 
 
+def _generators() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state()))
+
+
 def _numbered(values: Any) -> dict[Any, int]:
     return {value: index for index, value in enumerate(dict.fromkeys(values))}
 
@@ -54,8 +59,10 @@ class Tables:
             raise NotEnumerable(
                 "it does not list its states, observations and probabilities"
             ) from None
-        except (PomcpError, KeyError) as error:
-            raise NotEnumerable(f"its tables are not consistent: {error}") from None
+        except NotEnumerable:
+            raise
+        except Exception as error:  # pomdp-py's own search never makes these calls
+            raise NotEnumerable(f"its tables cannot be read: {error!r}") from None
 
     def _read(self, agent: Any, policy: Any) -> None:
         self.states, self.observations = (
@@ -106,13 +113,16 @@ class Tables:
             list(self.actions),
             np.zeros(transitions.shape),
         )
-        for a, s, t in np.argwhere(transitions * self.allowed.T[:, :, None]).tolist():
-            paid = {
-                agent.reward_model.sample(states[s], actions[a], states[t]) for _ in range(_CHECKS)
-            }
-            if len(paid) > 1:
-                raise NotEnumerable("its rewards are random")
-            rewards[a, s, t] = paid.pop()
+        entries, before = (
+            np.argwhere(transitions * self.allowed.T[:, :, None]).tolist(),
+            _generators(),
+        )
+        draws = range(max(min(_ALL_DRAWS // len(entries), _DRAWS), _CHECKS))
+        for a, s, t in entries:
+            paid = {agent.reward_model.sample(states[s], actions[a], states[t]) for _ in draws}
+            rewards[a, s, t] = paid.pop() if len(paid) == 1 else np.nan
+        if np.isnan(rewards).any() or _generators() != before:
+            raise NotEnumerable("its rewards are random")
         for s, a in np.argwhere(self.allowed).tolist() * _CHECKS:
             after, seen, *_ = pomdp_py.sample_generative_model(agent, states[s], actions[a])
             if (
@@ -124,7 +134,7 @@ class Tables:
 
     def _rollouts(self, policy: Any) -> Guide | None:
         """The policy's measured frequencies, or None if they cannot be told from uniform."""
-        draws = min(_POLICY_DRAWS, _ALL_POLICY_DRAWS // len(self.states))
+        draws = min(_DRAWS, _ALL_DRAWS // len(self.states))
         counts = np.zeros(self.allowed.shape)
         for state, row in zip(self.states, counts, strict=True):
             taken = collections.Counter(policy.rollout(state, _Unreadable()) for _ in range(draws))

@@ -5,6 +5,7 @@ import functools
 import math
 import signal
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -34,6 +35,7 @@ from pomcp_agent.agent import Agent
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.formats.quantities import parse_seconds
 from pomcp_agent.formats.ros_map import OccupancyMap, load_map
+from pomcp_agent.interop.ros.guard import Sweep
 from pomcp_agent.interop.ros.pilot import HALT, Limits, Pilot, Velocity
 from pomcp_agent.loading import load
 from pomcp_agent.native.flat import value_from
@@ -95,7 +97,7 @@ class PlannerNode(LifecycleNode):
         self._agent: Any = None
         self._velocities: Any = None
         self._waiting: dict[str, Any] = {}  # requests that came before the map
-        self._active, self._fault, self._refusal = False, "", ""
+        self._active, self._fault, self._refusal, self._heard = False, "", "", -math.inf
 
     def _guarded(self, handler: Callable[..., None]) -> Callable[..., None]:
         """Any error stops the robot until the node is activated anew."""
@@ -217,9 +219,8 @@ class PlannerNode(LifecycleNode):
         if settings["map"]:
             self._pilot = self._new_pilot(load_map(settings["map"]))
         else:
-            self._new_pilot(
-                OccupancyMap(np.zeros((40, 40), np.int8), settings["radius"] / 4)
-            )  # compiles
+            room = OccupancyMap(np.zeros((40, 40), np.int8), settings["radius"] / 4)
+            self._new_pilot(room)  # compiles everything before the map comes
             self._subscribe(OccupancyGrid, "map", self._on_map, LATCHED)
         self._velocities = self._advertise(
             TwistStamped if settings["enable_stamped_cmd_vel"] else Twist, "cmd_vel", 1
@@ -261,6 +262,8 @@ class PlannerNode(LifecycleNode):
             self._send(HALT)
 
     def _drive(self) -> None:
+        if self._pilot and time.monotonic() > self._heard + self._pilot.limits.timeout:
+            self._pilot.pause()  # a simulated clock may have stopped with the scans
         if self._active:
             self._send(
                 self._pilot.command(self._seconds()) if self._pilot and not self._fault else HALT
@@ -280,7 +283,11 @@ class PlannerNode(LifecycleNode):
         ):
             return
         self.halt()
+        earlier, self._pilot = self._pilot, None  # if the new map is refused, the old one goes too
         self._pilot = self._new_pilot(grid)
+        if earlier and earlier.goal:
+            self._refusal = "the map changed, so the goal was dropped"
+            self.get_logger().warning(self._refusal)
         for topic in list(self._waiting):
             self._on_request(topic, self._waiting.pop(topic))
 
@@ -291,6 +298,8 @@ class PlannerNode(LifecycleNode):
             self._waiting[topic] = message
             return
         self.halt()
+        if topic == "goal_pose":
+            self._pilot.drop_goal()  # even if the new one is refused
         try:
             if (frame := message.header.frame_id.lstrip("/")) not in (
                 "",
@@ -317,8 +326,12 @@ class PlannerNode(LifecycleNode):
     def _on_scan(self, scan: Any) -> None:
         if not (self._active and self._pilot) or self._fault:
             return
-        geometry = (scan.angle_min, scan.angle_increment, (scan.range_min, scan.range_max))
-        updated = self._pilot.take_scan(self._seconds(scan), scan.ranges, *geometry)
+        self._heard, ranges = time.monotonic(), np.asarray(scan.ranges, np.float64)
+        angles = scan.angle_min + scan.angle_increment * np.arange(len(ranges))
+        sweep = Sweep(self._seconds(scan), ranges, angles, scan.range_min, scan.range_max)
+        if self._pilot.must_halt_for(sweep):
+            self._drive()
+        updated = self._pilot.localize(sweep)
         self._drive()
         if updated:
             self._publish_belief(scan.header.stamp)
@@ -343,8 +356,8 @@ def main() -> None:
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     node, executor, stopping = PlannerNode(), SingleThreadedExecutor(), threading.Event()
     executor.add_node(node)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stopping.set())
+    for name in {"SIGINT", "SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys():
+        signal.signal(signal.Signals[name], lambda *_: stopping.set())
     try:
         if node.get_parameter("autostart").value:
             if node.trigger_configure() != TransitionCallbackReturn.SUCCESS:
