@@ -93,7 +93,8 @@ def drop_in() -> None:
         for _ in range(6):
             taken = []
             for planner in planners:
-                agent.tree, began = None, time.perf_counter()
+                agent.tree = None
+                began = time.perf_counter()
                 planner.plan(agent)
                 taken.append(time.perf_counter() - began)
             ratios.append(taken[0] / taken[1])

@@ -4,7 +4,7 @@ worlds:
   - {world: rocksample, name: "RockSample(7,8)"}
   - {world: rocksample, size: 11, name: "RockSample(11,11)"}
   - {world: tag, name: Tag}
-  - {world: doors, name: doors}
+  - {world: doors, name: doors, max_steps: 150}
 planners:
   - {planner: pomcp, name: default}
   - {planner: pomcp, guide: none, name: no guide}

@@ -115,7 +115,7 @@ def train(
 ) -> Training:
     """Learn a prior in about `time` seconds. `out` is rewritten, whole, after every round.
 
-    `teacher` is a guide whose searches are imitated. `budget` is the one at which the prior is judged.
+    `teacher` is a guide whose searches are imitated. The prior is judged at `budget`.
     """
     import_extra("torch", "learn")
     from pomcp_agent.learn.imitation import Pupil

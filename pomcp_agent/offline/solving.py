@@ -1,6 +1,7 @@
 """Runs a POMDP solver within its limits."""
 
 import functools
+import itertools
 import math
 import numbers
 from collections.abc import Callable
@@ -106,17 +107,18 @@ def solve(
     limits = Limits(precision, deadline, max(int(min(memory, 1 << 40)), _MIN_MEMORY), NEVER)
     solver = METHODS[method](Problem.of(tables, horizon), limits)
     history: list[Progress] = []
-    stop_reason, due = "converged", -math.inf
+    stop_reason, due, shown = "converged", -math.inf, -math.inf
     try:
-        for _ in solver.run():
+        for _ in itertools.chain([None], solver.run()):
             if (moment := now()) >= deadline:
                 stop_reason = "time"
                 break
             if moment >= due:
                 history.append(Progress((moment - began) / 1e9, *solver.bounds()))
-                if on_progress:
-                    on_progress(history[-1])
                 due = moment + max((now() - moment) / _REPORTING_SHARE, (moment - began) / 100)
+                if on_progress and moment >= shown:
+                    on_progress(history[-1])
+                    shown = moment + (now() - moment) / _REPORTING_SHARE
     except OutOfRoom:
         stop_reason = "memory"
     except KeyboardInterrupt:

@@ -65,11 +65,14 @@ def draw_bounds(ax: Axes, solution: Solution) -> None:
             label = f"{name} bound: {bound[-1]:.6g}"
             ax.step(seconds, bound, ".-", where="post", color=colour(index), ms=4, label=label)
     ax.fill_between(seconds, lower, upper, step="post", color=INK, alpha=0.07, linewidth=0)
-    ax.set_xscale("log")
+    if seconds[-1] > 30 * seconds[0]:
+        ax.set_xscale("log")
+    else:
+        ax.locator_params("x", nbins=5)
     sampled = " (sampled tables)" if solution.sampled else ""
     tidy(ax, f"{solution.method}: bounds against time{sampled}", "seconds", "value at the start")
     if ax.lines:
-        ax.legend(frameon=False)
+        ax.legend(frameon=False, loc="upper right")
 
 
 def solution_figure(solution: Solution) -> Figure:
