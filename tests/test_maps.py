@@ -38,6 +38,7 @@ def test_public_maps_match_nav2_cell_for_cell(row):
 def test_modes_alpha_depth_and_the_order_of_rows(read):
     assert read([[0, 205], [254, 128]]).cells.tolist() == [[0, -1], [100, -1]]
     assert read([[128, 0]], YAML + "mode: Scale").cells.tolist() == [[67, 100]]
+    assert read([[0]], YAML.replace("5e-2", '"0.05"') + "frame_id: map").resolution == 0.05
     assert read([[7, 101]], YAML + "mode: raw").cells.tolist() == [[7, -1]]
     assert read([[[255] * 4, [255, 255, 255, 254]]]).cells.tolist() == [[0, -1]]
     assert read([[65535, 300]], dtype=np.uint16).cells.tolist() == [[0, 100]]
@@ -51,6 +52,7 @@ def test_modes_alpha_depth_and_the_order_of_rows(read):
         ("5e-2", "0", ":2: resolution must be"),
         (", 0]", "]", ":3: origin must be"),
         ("negate: 0\n", "", "needs `negate:`"),
+        ("origin: ", "origin:\xa0", "no-break space"),
         ("negate", "negat", ":4: .*did you mean 'negate'"),
     ],
 )

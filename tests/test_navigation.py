@@ -61,7 +61,7 @@ def test_stop_pays_only_at_the_goal(x, reward):
         ({"goal": (3, 0.1)}, "out of reach"),
         ({"goal": (5.3, 0.5), "start": (3, 2, 0)}, "out of reach from the start"),
         ({"goal": (1, 2, 3)}, r"goal must be \[x, y\]"),
-        ({"radius": 3.0}, "fits nowhere"),
+        ({"radius": 3.0, "goal": (3, 2)}, "fits nowhere"),
         ({"field_of_view": 270}, "radians"),
     ],
 )

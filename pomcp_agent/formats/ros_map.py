@@ -1,5 +1,7 @@
 """Reads a ROS map, with the rules of Nav2's map server."""
 
+import contextlib
+import difflib
 import math
 import numbers
 import os
@@ -55,6 +57,9 @@ def is_ros_map(document: Section) -> bool:
 
 
 def _number(document: Section, key: str, value: Any) -> float:
+    if isinstance(value, str):  # Nav2 reads a number in quotes too
+        with contextlib.suppress(ValueError):
+            value = float(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise document.error(key, f"{key} must hold a number such as 0.05, not {value!r}")
     return float(value)
@@ -88,22 +93,25 @@ def _values_of_greys(document: Section, mode: str) -> NDArray[np.int8]:
         np.float32(_number(document, key, document[key]))
         for key in ("free_thresh", "occupied_thresh")
     )
-    for key in ("free_thresh", "occupied_thresh"):
-        if not 0 <= document[key] <= 1:
+    for key, threshold in (("free_thresh", free), ("occupied_thresh", occupied)):
+        if not 0 <= threshold <= 1:
             raise document.error(key, f"{key} must lie from 0 to 1, not {document[key]!r}")
-    if not isinstance(document["negate"], int):
+    if (negate := str(document["negate"]).lower()) not in ("0", "1", "false", "true"):
         raise document.error("negate", f"negate must be 0 or 1, not {document['negate']!r}")
     if mode == "raw":
         return np.where(greys <= OCCUPIED, greys, UNKNOWN).astype(np.int8)
     shade = greys.astype(np.float32) / np.float32(255)
-    chance = shade if document["negate"] else 1 - shade
+    chance = shade if negate in ("1", "true") else 1 - shade
     scaled = np.floor(100 * (chance - free) / (occupied - free or 1) + 0.5)
     between = scaled if mode == "scale" else UNKNOWN
     return np.select([chance <= free, chance >= occupied], [FREE, OCCUPIED], between).astype("i1")
 
 
 def map_from(document: Section) -> OccupancyMap:
-    document.allow("map key", (*_REQUIRED, "mode"))
+    known = (*_REQUIRED, "mode")
+    for key in document.keys() - known:  # Nav2 skips other tools' keys, and so do we, but for typos
+        if difflib.get_close_matches(key.lower(), set(known) - document.keys(), cutoff=0.75):
+            raise document.error(key, unknown_name("map key", key, known))
     for key in _REQUIRED:
         if document.get(key) is None:
             raise document.error(key, f"a ROS map needs `{key}:`")

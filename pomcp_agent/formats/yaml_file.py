@@ -109,7 +109,9 @@ def parse_value(text: str, source: Path | str) -> Any:
         return loader.get_single_data()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise FormatError(f"{source}:{line}: not valid YAML: {error.problem}") from None
+        nearby = "".join(text.splitlines()[max(line - 2, 0) : line])
+        hint = "; a no-break space stands here or just above" if "\xa0" in nearby else ""
+        raise FormatError(f"{source}:{line}: not valid YAML: {error.problem}{hint}") from None
     except FormatError:
         raise
     except (yaml.YAMLError, ValueError) as error:
