@@ -137,26 +137,20 @@ def train(
         began = clock.monotonic()
 
         def assign() -> Any:
-            alone = not result.curve or clock.monotonic() - began < time * (
-                _ALONE if teacher == "none" else 1
-            )
-            guide = teacher if alone else result.prior
+            ready = teacher == "none" and result.curve and clock.monotonic() - began > _ALONE * time
+            guide = result.prior if ready else teacher
             return pool.submit(practise, entry, guide, simulations, pause, next(seeds))
 
         first = [assign() for _ in range(cores)]
         pupil = Pupil(network, [lesson for job in first for lesson in job.result()], seed)
         jobs, losses = [assign() for _ in range(max(cores - 1, 1))], []
         try:
-            while (
-                progress := (clock.monotonic() - began) / (_STUDY * time)
-            ) < 1 or not result.curve:
-                losses.append(pupil.study(progress))
+            while clock.monotonic() - began < _STUDY * time or not result.curve:
+                losses.append(pupil.study((clock.monotonic() - began) / (_STUDY * time)))
                 if not all(job.done() for job in jobs):
                     continue
-                lessons, result.prior = (
-                    [lesson for job in jobs for lesson in job.result()],
-                    pupil.prior(),
-                )
+                lessons = [lesson for job in jobs for lesson in job.result()]
+                result.prior = pupil.prior()
                 jobs = [assign() for _ in jobs]
                 pupil.add(lessons)
                 earned = float(np.mean([lesson.earned for lesson in lessons]))

@@ -23,6 +23,7 @@ SWEEPS = 3  # each with another scan, since one may miss the true place
 _PAGE, _TRIES_PER_PAGE = 512, 32  # views that are matched at a time
 _PER_MISS, _FORGIVEN = 1.5, 1.0  # log odds for each miss beyond those that chance explains
 _NEGLIGIBLE, _HEALING = 1e-4, 0.05
+_NEIGHBOURING = 0.4  # metres
 LEAST_BEAMS = 3
 
 
@@ -117,11 +118,8 @@ def _make_room(finder: Finder, weight: float) -> bool:
     while cloud.place_count == MAX_PLACES or cloud.count + SEEDS > len(cloud.particles):
         for number in range(cloud.place_count):
             cloud.places[number].scratch = 1.0
-            lightest = (
-                number
-                if number == 0 or cloud.places[number].weight < cloud.places[lightest].weight
-                else lightest
-            )
+            if number == 0 or cloud.places[number].weight < cloud.places[lightest].weight:
+                lightest = number
         if cloud.places[lightest].weight > 0.9 * weight:
             return False
         cloud.places[lightest].scratch = 0.0
@@ -179,6 +177,19 @@ def _least_at(scores: Flags, first: int, count: int) -> int:
 
 
 @inline
+def _strike_out(finder: Finder, views: int, view: int, direction: int) -> None:
+    """A match that has been tried, and its neighbours, which would be refined to the same pose."""
+    us, vs = finder.atlas.us[finder.cursor :], finder.atlas.vs[finder.cursor :]
+    scores, apart = finder.scores, _NEIGHBOURING * finder.tracker.scan.floor.per_metre
+    for other in range(views):
+        if max(abs(us[other] - us[view]), abs(vs[other] - vs[view])) < apart:
+            first = other * DIRECTIONS
+            for turn in range(direction - 4, direction + 5):
+                scores[first + turn % DIRECTIONS] = 255
+            finder.least[other] = scores[first + _least_at(scores, first, DIRECTIONS)]
+
+
+@inline
 def _look_through_page(finder: Finder, deadline: int) -> bool:
     atlas, scores, least, displaced = finder.atlas, finder.scores, finder.least, False
     views = min(_PAGE, len(atlas.us) - finder.cursor)
@@ -193,26 +204,9 @@ def _look_through_page(finder: Finder, deadline: int) -> bool:
             break
         direction = _least_at(scores, view * DIRECTIONS, DIRECTIONS)
         displaced |= _consider(finder, finder.cursor + view, direction)
-        # The same match seen from beside it would only be refined to the same pose.
-        apart = 0.4 * finder.tracker.scan.floor.per_metre
-        u, v = atlas.us[finder.cursor + view], atlas.vs[finder.cursor + view]
-        for other in range(views):
-            if (
-                max(
-                    abs(atlas.us[finder.cursor + other] - u),
-                    abs(atlas.vs[finder.cursor + other] - v),
-                )
-                < apart
-            ):
-                for turn in range(direction - 4, direction + 5):
-                    scores[other * DIRECTIONS + turn % DIRECTIONS] = 255
-                least[other] = scores[
-                    other * DIRECTIONS + _least_at(scores, other * DIRECTIONS, DIRECTIONS)
-                ]
-    finder.cursor, finder.views_left = (
-        (finder.cursor + views) % len(atlas.us),
-        finder.views_left - views,
-    )
+        _strike_out(finder, views, view, direction)
+    finder.cursor = (finder.cursor + views) % len(atlas.us)
+    finder.views_left -= views
     return displaced
 
 
