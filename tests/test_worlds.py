@@ -133,3 +133,14 @@ def test_a_bad_plan_is_explained(plan, message):
 def test_bad_rocksample_parameters_are_explained(params, message):
     with pytest.raises(pa.PomcpError, match=message):
         pa.load("rocksample", **params)
+
+
+def test_a_sketch_guides_doors_and_heeds_a_small_risk_of_the_stairwell():
+    world = pa.load("doors")
+    agent, doors = pa.Agent(world, simulations=500, seed=0), np.ones(world.door_count, bool)
+    before = [np.flatnonzero(world.kinds == kind)[0] + side for kind, side in ((3, -1), (4, 1))]
+    agent.belief.set([(before[0], 1, doors), (before[1], 3, doors)], [0.87, 0.13])
+    assert agent.guide == "solve" and agent.act().name != "forward"
+    for _ in range(3):
+        decision = agent.step("floor-open-wall-wall", action="wait")
+        assert decision.visits.sum() == decision.simulations

@@ -250,4 +250,5 @@ class BeliefGuide(BuiltInGuide):
         call.has_preference = call.has_absorb = True
         call.has_value = call.has_reward = self._valued
         call.always_absorbs = not (sampled and sampled.carries_observations)
+        call.drifts = self._by_hypothesis or (call.always_absorbs and tracker.room < largest)
         return tracker

@@ -53,6 +53,7 @@ class GuideCall(Struct):
     has_reward: bool
     has_absorb: bool
     always_absorbs: bool
+    drifts: bool  # memories in a kept subtree would stray further and further from the belief
     biases: bool  # its preferences steer the tree
     rolls_out: bool  # and the rollouts, even if the model has a `state_value`
     value_is_gain: bool  # its value is the return beyond `state_value`

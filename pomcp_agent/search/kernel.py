@@ -336,7 +336,7 @@ def follow(
         memory = address_of(search.root_memory, 0)
         state = state_at(search.support, locate(search.support, draw(search.call.rng)))
         guides.advance(search.guide, memory, action, observation, state, memory)
-    if observation and keep_subtree and not search.by_likelihood:
+    if observation and keep_subtree and not (search.by_likelihood or search.guide.drifts):
         trees.descend(search.tree, action, hash_words(observation, search.call.observation_words))
     else:
         trees.clear(search.tree)
