@@ -158,7 +158,8 @@ def plan_routes(floor: Floor, radius: float, goal: Floats | None, start: Floats 
         costs.append(_field(prices, reachable, sources[-1], fringe))
         nearest = np.minimum(nearest, costs[-1][roomy])
     rows, columns = np.divmod(sources, room.shape[1])
-    xs, ys = to_metres(floor, *(np.array([columns, rows]) + 0.5) * spacing * floor.per_metre)
+    centres = (np.array([columns, rows]) + 0.5) * spacing * floor.per_metre
+    xs, ys = np.array(to_metres(floor, *centres))
     if goal is not None:
         xs[0], ys[0] = goal
     even = np.full_like(room, spacing)
