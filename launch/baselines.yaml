@@ -3,5 +3,5 @@ version: 1
 worlds: [doors, doors-small]
 planners: [most-likely, qmdp, pomcp, {guide: none}]
 budgets: [1ms]
-episodes: 300
+episodes: 400
 seed: 1

@@ -2,6 +2,6 @@
 version: 1
 worlds: [localization]
 planners: [pomcp, most-likely, qmdp]
-budgets: [10ms, 20ms]
+budgets: [10ms]
 episodes: 100
 seed: 1
