@@ -20,7 +20,7 @@ from pomcp_agent.loop.runner import episode_seed, run
 from pomcp_agent.loop.simulator import Simulator
 
 _ONE_AT_A_TIME = threading.Lock()  # threads of one worker would share the interpreter's lock
-_KEPT = 4
+_KEPT = 2  # a world and a planner
 _built: dict[str, Any] = {}
 
 

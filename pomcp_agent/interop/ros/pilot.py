@@ -22,6 +22,7 @@ from pomcp_agent.navigation.world import MapWorld, State
 Velocity = tuple[float, float]
 HALT: Velocity = (0.0, 0.0)
 BEAMS = 60
+_HANDLING_SECONDS = 0.0012  # of the budget, for reading the scan and sending the command
 _UPDATE_METRES, _UPDATE_RADIANS = 0.25, 0.3  # scans from one spot all repeat the same evidence
 _DONE_METRES, _DONE_RADIANS, _APPROACH_SECONDS = 0.03, 0.04, 0.25
 _STUCK_SECONDS, _GUESSES, _MAX_REFUSALS = 5.0, 2000, 20
@@ -64,7 +65,7 @@ class Pilot:
         # Until there is a goal, the roomiest spot stands in, so that setting one compiles nothing.
         roomiest = to_metres(floor, column + 0.5, row + 0.5)
         self.world = MapWorld(grid, goal=roomiest, beams=BEAMS, **robot)
-        self.agent: Any = Agent(self.world, budget=budget)
+        self.agent: Any = Agent(self.world, budget=max(budget - _HANDLING_SECONDS, budget / 2))
         self.limits, self.status, self.goal = limits, "waiting for a goal", False
         self._odometry: collections.deque[tuple[float, Pose]] = collections.deque(maxlen=200)
         self._scanned, self._fitted, self._refusals = -math.inf, False, 0
