@@ -1,10 +1,13 @@
 import json
 
 import pytest
+from matplotlib import pyplot
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from models import Corridor
 from PIL import Image
 
 import pomcp_agent as pa
+from pomcp_agent.cli.replay import has_screen
 from pomcp_agent.loop.record import read_record
 
 
@@ -13,6 +16,18 @@ def record(tmp_path):
     agent, path = pa.Agent(Corridor(), simulations=200, guide="none"), tmp_path / "run.jsonl"
     pa.run(agent, pa.Simulator(Corridor()), episodes=2, record=path)
     return path
+
+
+@pytest.fixture(autouse=True)
+def no_window(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+
+
+@pytest.mark.parametrize("toolkit", [None, "tk"])
+def test_a_screen_is_known_by_the_canvas_that_pyplot_opens(toolkit, monkeypatch):
+    pyplot.switch_backend("agg")
+    monkeypatch.setattr(FigureCanvasAgg, "required_interactive_framework", toolkit)
+    assert has_screen() == bool(toolkit)
 
 
 def test_a_record_holds_each_step(record):

@@ -26,8 +26,9 @@ _FRAME_SECONDS = 0.1
 def has_screen() -> bool:
     from matplotlib import pyplot
 
-    pyplot.close(figure := pyplot.figure())
-    return figure.canvas.required_interactive_framework is not None
+    toolkit = (figure := pyplot.figure()).canvas.required_interactive_framework
+    pyplot.close(figure)  # only now, since closing takes its canvas away
+    return toolkit is not None
 
 
 def check_outputs(plot: Path | None, gif: Path | None, live: bool) -> None:
