@@ -1,17 +1,16 @@
 """`pomcp solve` and `pomcp convert`."""
 
-import time
 from pathlib import Path
 from typing import Any
 
 from pomcp_agent.cli.launch import open_launch
 from pomcp_agent.cli.terminal import (
     INTERRUPTED,
-    flag,
     parse_params,
     print_json,
     print_rows,
-    progress_console,
+    read_flags,
+    status_line,
 )
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.formats.policy_file import save_policy
@@ -21,7 +20,6 @@ from pomcp_agent.formats.saving import check_writable
 from pomcp_agent.offline.solving import Progress, Solution, solve
 
 _LOG_SECONDS = 2.0
-_READERS: dict[str, Any] = {"time": parse_seconds, "memory": parse_bytes}
 
 
 def _shown(bound: float | None) -> str:
@@ -64,10 +62,7 @@ def solve_world(
     plot: Path | None,
     as_json: bool,
 ) -> int:
-    options = {name: value for name, value in flags.items() if value is not None}
-    for name in options.keys() & _READERS.keys():
-        with flag(name):
-            options[name] = _READERS[name](options[name])
+    options = read_flags(flags, {"time": parse_seconds, "memory": parse_bytes})
     if out:
         check_writable(out)
     if plot:
@@ -75,16 +70,11 @@ def solve_world(
         from pomcp_agent.plots.style import check_picture_path, save_figure
 
         check_picture_path(plot)
-    logged = time.monotonic()
-    with progress_console.status("Loading; a first run also compiles") as status:
+    with status_line(_LOG_SECONDS) as update:
 
         def show(progress: Progress) -> None:
-            nonlocal logged
             seconds, lower, upper = progress
-            status.update(line := f"{seconds:6.1f} s  lower {_shown(lower)}  upper {_shown(upper)}")
-            if not progress_console.is_terminal and time.monotonic() > logged + _LOG_SECONDS:
-                progress_console.out(line)
-                logged = time.monotonic()
+            update(f"{seconds:6.1f} s  lower {_shown(lower)}  upper {_shown(upper)}")
 
         model = open_launch(world, parse_params(pairs)).model
         solution = solve(model, on_progress=show, **options)

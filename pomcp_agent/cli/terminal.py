@@ -3,7 +3,7 @@
 import contextlib
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rich.console import Console
@@ -48,12 +48,37 @@ class Bar:
 
 
 @contextlib.contextmanager
+def status_line(log_seconds: float) -> Iterator[Callable[[str], None]]:
+    """One line of progress: redrawn on a terminal, and elsewhere logged now and then."""
+    logged = time.monotonic()
+    with progress_console.status("Loading; a first run also compiles") as status:
+
+        def update(line: str) -> None:
+            nonlocal logged
+            status.update(line)
+            if not progress_console.is_terminal and time.monotonic() > logged + log_seconds:
+                progress_console.out(line)
+                logged = time.monotonic()
+
+        yield update
+
+
+@contextlib.contextmanager
 def flag(name: str) -> Iterator[None]:
     """Name the flag in any error about its value."""
     try:
         yield
     except PomcpError as error:
         raise PomcpError(f"--{name.replace('_', '-')}: {error}") from None
+
+
+def read_flags(flags: dict[str, Any], readers: dict[str, Callable[[str], Any]]) -> dict[str, Any]:
+    """The flags that were given, each parsed by its reader if it has one."""
+    options = {name: value for name, value in flags.items() if value is not None}
+    for name in options.keys() & readers.keys():
+        with flag(name):
+            options[name] = readers[name](options[name])
+    return options
 
 
 def parse_params(pairs: list[str]) -> dict[str, Any]:

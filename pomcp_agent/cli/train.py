@@ -1,6 +1,5 @@
 """`pomcp train`."""
 
-import time
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +7,11 @@ from pomcp_agent.bench.suite import Entry
 from pomcp_agent.cli.launch import open_launch
 from pomcp_agent.cli.terminal import (
     INTERRUPTED,
-    flag,
     parse_params,
     print_json,
     print_rows,
-    progress_console,
+    read_flags,
+    status_line,
 )
 from pomcp_agent.errors import PomcpError, import_extra
 from pomcp_agent.formats.quantities import parse_seconds
@@ -50,25 +49,15 @@ def train_world(
     from pomcp_agent.plots.learning import curve_figure
     from pomcp_agent.plots.style import check_picture_path, save_figure
 
-    options = {name: value for name, value in flags.items() if value is not None}
-    for name in options.keys() & {"time", "budget"}:
-        with flag(name):
-            options[name] = parse_seconds(options[name])
+    options = read_flags(flags, {"time": parse_seconds, "budget": parse_seconds})
     if plot:
         check_picture_path(plot)
-    out, logged = (
-        out or Path(f"{Path(world.rpartition(':')[2]).stem}.safetensors"),
-        time.monotonic(),
-    )
-    with progress_console.status("Loading; a first run also compiles") as status:
+    out = out or Path(f"{Path(world.rpartition(':')[2]).stem}.safetensors")
+    with status_line(_LOG_SECONDS) as update:
 
         def show(point: Point) -> None:
-            nonlocal logged
             line = f"{point.seconds:4.0f} s  {point.steps:,} steps  return {point.mean_return:.4g}"
-            status.update(line := f"{line}  loss {point.loss:.3g}")
-            if not progress_console.is_terminal and time.monotonic() > logged + _LOG_SECONDS:
-                progress_console.out(line)
-                logged = time.monotonic()
+            update(f"{line}  loss {point.loss:.3g}")
 
         params = parse_params(pairs)
         if (method := options.pop("method", "search")) == "search":
