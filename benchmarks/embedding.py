@@ -105,10 +105,10 @@ def drop_in() -> None:
 
 
 def network_step() -> None:
+    from pomcp_agent.guides.network import advance, network_of
     from pomcp_agent.learn.inputs import Encoder
     from pomcp_agent.learn.network import new_network
     from pomcp_agent.model.runtime import Runtime
-    from pomcp_agent.priors.network import advance, network_of
 
     @numba.njit
     def repeat(net: Any, memory: int, seen: int, count: int) -> None:

@@ -1,12 +1,12 @@
-from .agent import Agent as Agent
-from .agent import PolicyAgent as PolicyAgent
-from .background import BackgroundAgent as BackgroundAgent
-from .baselines import Baseline as Baseline
+from .agent.background import BackgroundAgent as BackgroundAgent
+from .agent.baselines import Baseline as Baseline
+from .agent.decision import Decision as Decision
+from .agent.online import Agent as Agent
+from .agent.policy import PolicyAgent as PolicyAgent
 from .belief.base import Belief as Belief
 from .belief.gaussian import LinearGaussian as LinearGaussian
 from .bench.runner import benchmark as benchmark
 from .bench.suite import Suite as Suite
-from .decision import Decision as Decision
 from .errors import FormatError as FormatError
 from .errors import ModelError as ModelError
 from .errors import PomcpError as PomcpError
@@ -15,6 +15,8 @@ from .formats.policy_file import save_policy as save_policy
 from .formats.pomdp_writer import save_pomdp as save_pomdp
 from .formats.ros_map import OccupancyMap as OccupancyMap
 from .formats.ros_map import load_map as load_map
+from .guides.prior import Prior as Prior
+from .guides.prior import load_prior as load_prior
 from .learn.q_learning import train_q as train_q
 from .learn.training import train as train
 from .loading import load as load
@@ -37,6 +39,4 @@ from .offline.mdp import value_iteration as value_iteration
 from .offline.solving import Solution as Solution
 from .offline.solving import solve as solve
 from .offline.tabulate import tabulate as tabulate
-from .priors.prior import Prior as Prior
-from .priors.prior import load_prior as load_prior
-from .search.guide import Guide as Guide
+from .planning.guide import Guide as Guide

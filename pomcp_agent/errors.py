@@ -3,7 +3,7 @@
 import difflib
 import importlib
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 
@@ -27,6 +27,15 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:
         return f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?"
     listed = ", ".join(choices[:12]) + (", ..." if len(choices) > 12 else "")
     return f"unknown {kind} {name!r}" + (f"; choose from {listed}" if choices else "")
+
+
+def differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    """The first few entries that differ between two descriptions of a world; empty if none do."""
+    changed = [name for name in dict.fromkeys([*now, *then]) if then.get(name) != now.get(name)]
+    return "; ".join(
+        f"{name} was {str(then.get(name))[:60]} and is {str(now.get(name))[:60]}"
+        for name in changed[:4]
+    )
 
 
 def import_extra(module: str, extra: str) -> Any:

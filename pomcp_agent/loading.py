@@ -16,8 +16,8 @@ from pomcp_agent.formats.python_file import load_attribute
 from pomcp_agent.formats.ros_map import is_ros_map, map_from
 from pomcp_agent.formats.xml_file import starts_like_xml
 from pomcp_agent.formats.yaml_file import Section, read_yaml
+from pomcp_agent.model.compile.diagnosis import blame
 from pomcp_agent.model.contract import Model
-from pomcp_agent.model.diagnosis import blame
 
 # Each bundled model's module and the class or function in it. A world of the same name with a
 # YAML file beside the module takes its parameters from there.

@@ -9,7 +9,7 @@ import pytest
 from models import Corridor, Tiger
 
 import pomcp_agent as pa
-from pomcp_agent.model import program
+from pomcp_agent.model.compile import program
 
 TIGER = pa.load("tiger")
 
@@ -129,7 +129,7 @@ def test_a_belief_survives_a_restart(name, guide, tmp_path):
     before.save_belief(tmp_path / "belief")
     after.load_belief(tmp_path / "belief")
     assert after.belief.entropy() == pytest.approx(before.belief.entropy(), abs=0.1)
-    assert guide != "prior" or np.array_equal(after.search.root_memory, before.search.root_memory)
+    assert guide != "prior" or np.array_equal(after.planner.memory, before.planner.memory)
     assert after.step(None).simulations == 50
     with pytest.raises(pa.FormatError, match="belief: the belief is of another world"):
         pa.Agent(pa.load("plant"), guide="none").load_belief(tmp_path / "belief")

@@ -8,9 +8,9 @@ import pytest
 from models import Tiger
 
 import pomcp_agent as pa
-from pomcp_agent.model.program import invoke
+from pomcp_agent.model.compile.program import invoke
 from pomcp_agent.model.runtime import Runtime
-from pomcp_agent.search.guide import PREFERENCE, VALUE
+from pomcp_agent.planning.guide import PREFERENCE, VALUE
 
 torch = pytest.importorskip("torch")
 
@@ -52,13 +52,13 @@ def test_the_search_and_torch_compute_the_same_network(core, name):
     rows, numbers = encoder.encode(np.array(words), np.array(present))
     with torch.no_grad():
         output = network(np.array([actions]), rows[None], numbers[None])
-    memory = agent.search.root_memory[:-1].view(np.float32)
+    memory = agent.planner.memory[:-1].view(np.float32)
     assert memory == pytest.approx(output.state[0].numpy(), abs=1e-4)
-    frame = agent.search.guide
-    assert ask(frame, agent.search.root_memory, VALUE).value == pytest.approx(
+    frame = agent.planner.search.guide
+    assert ask(frame, agent.planner.memory, VALUE).value == pytest.approx(
         float(output.value[0, -1]), abs=1e-4
     )
-    chances = ask(frame, agent.search.root_memory, PREFERENCE).preferences
+    chances = ask(frame, agent.planner.memory, PREFERENCE).preferences
     assert chances / chances.sum() == pytest.approx(
         output.policy[0, -1].softmax(0).numpy(), abs=1e-4
     )

@@ -109,9 +109,9 @@ def test_the_clock_is_read_as_often_as_the_cost_of_a_step_requires():
     def steps_between_reads(rounds):
         agent = pa.Agent(Slow(rounds), budget=0.005, particles=8, guide="none")
         agent.act()
-        pacer = agent._planner.search.pacer
-        assert pacer.deadline < NEVER
-        return pacer.max_stride
+        timer = agent.planner.search.timer
+        assert timer.deadline < NEVER
+        return timer.max_stride
 
     assert steps_between_reads(100_000) == 1
     assert steps_between_reads(1) > 1

@@ -149,7 +149,7 @@ def test_the_subtree_is_kept_between_ticks():
 def test_a_full_arena_stops_growth_and_not_the_search():
     agent = pa.Agent(Tiger(), budget=1e-5, seed=0, guide="none")
     decision = agent.act(budget=0.2)
-    assert decision.simulations > 5 * len(agent._planner.search.tree.nodes)
+    assert decision.simulations > 5 * len(agent.planner.search.tree.nodes)
     assert decision.name == "listen"
 
 

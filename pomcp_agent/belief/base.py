@@ -8,15 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pomcp_agent.belief.support import Support, label_states
+from pomcp_agent.belief.weighted_states import WeightedStates, label_states
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.model.runtime import Connection, Runtime
 from pomcp_agent.model.tables import TOLERANCE, TableModel
+from pomcp_agent.native.clock import NEVER, now
 from pomcp_agent.native.layout import WORD
 from pomcp_agent.native.rng import Stream, stream_seed
 from pomcp_agent.native.struct import Floats, Words
 
 _SMALL_LABELS = 1 << 16
+
+
+def start_deadline(budget: float | None) -> int:
+    """For drawing the prior. `reset` is no tick, but a slow model must not stall it for long."""
+    return NEVER if budget is None else now() + int(max(40 * budget, 0.2) * 1e9)
 
 
 class Belief(abc.ABC):
@@ -25,9 +31,11 @@ class Belief(abc.ABC):
     kind: str
 
     def __init__(self, runtime: Runtime, capacity: int, seed: int | None) -> None:
-        self._runtime = runtime
+        self.runtime = runtime
         self._connection = Connection(runtime, 0)
-        self.support = Support(capacity, runtime.state.words, len(runtime.declaration.actions))
+        self.support = WeightedStates(
+            capacity, runtime.state.words, len(runtime.declaration.actions)
+        )
         self._evidence = np.zeros(runtime.observation.words + 1, np.int64)
         self.evidence: int = self._evidence.ctypes.data  # the address of the latest observation
         self.edits = 0  # how often `set` has replaced the belief
@@ -40,18 +48,18 @@ class Belief(abc.ABC):
     def reset(self, observation: Any) -> bool:
         """Start from the prior. Returns whether the observation was impossible."""
         if observation is not None:
-            if not self._runtime.has("initial_observation"):
+            if not self.runtime.has("initial_observation"):
                 raise PomcpError(
-                    f"{self._runtime.declaration.name} has no `initial_observation`, "
+                    f"{self.runtime.declaration.name} has no `initial_observation`, "
                     f"so reset() takes None, not {observation!r}"
                 )
-            self._runtime.write_observation(self.evidence, observation)
+            self.runtime.write_observation(self.evidence, observation)
         return self._start(observation is not None)
 
     def update(self, action: int, observation: Any, control: Any, deadline: int) -> bool:
         """Take in a step after which the episode goes on. Returns whether it had to recover."""
         if observation is not None:
-            self._runtime.write_observation(self.evidence, observation)
+            self.runtime.write_observation(self.evidence, observation)
         if control is not None:
             return self._advance_by(action, control, observation is not None, deadline)
         return self._advance(action, observation is not None, deadline)
@@ -90,7 +98,7 @@ class Belief(abc.ABC):
         """From distinct states, one a row, with positive weights that total 1."""
 
     def _state(self, index: int) -> Any:
-        return self._runtime.state.read(
+        return self.runtime.state.read(
             self.support.states.ctypes.data + WORD * self.support.words * index
         )
 
@@ -114,12 +122,12 @@ class Belief(abc.ABC):
     def digest(self, most: int) -> tuple[Any, Floats]:
         """At most so many weighted states, as one state whose parts have a leading axis."""
         rows, weights = self._thinned(*self.rows(), most, 0.5)
-        return self._runtime.state.columns(rows.copy()), weights.copy()
+        return self.runtime.state.columns(rows.copy()), weights.copy()
 
     def hypotheses(self) -> Words:
         """For each state held, a small number that it shares with those of its `hypothesis`."""
         labels = np.arange(self.support.count)
-        if not self._runtime.has("hypothesis"):
+        if not self.runtime.has("hypothesis"):
             return labels
         self._connection.run(label_states, self._connection.call, self.support, labels)
         if 0 <= labels.min() <= labels.max() < _SMALL_LABELS:
@@ -139,12 +147,12 @@ class Belief(abc.ABC):
         self.set_rows(rows, weights)
 
     def _table(self) -> TableModel:
-        if not isinstance(self._runtime.model, TableModel):
+        if not isinstance(self.runtime.model, TableModel):
             raise PomcpError(
-                f"{self._runtime.declaration.name} has no numbered states; "
+                f"{self.runtime.declaration.name} has no numbered states; "
                 "use states and weights, with sample(), weighted_states() or set(states)"
             )
-        return self._runtime.model
+        return self.runtime.model
 
     def probabilities(self) -> Floats:
         """For a finite model, each state's probability, in the model's order."""
@@ -170,7 +178,7 @@ class Belief(abc.ABC):
         if isinstance(given, Mapping):
             states, weights = list(given), list(given.values())
         elif given is not None:
-            numbered = isinstance(self._runtime.model, TableModel) and weights is None
+            numbered = isinstance(self.runtime.model, TableModel) and weights is None
             if numbered and np.asarray(given).dtype.kind != "U":
                 probabilities = given
             else:
@@ -191,16 +199,16 @@ class Belief(abc.ABC):
             raise PomcpError(f"give a list of states, not {states!r}")
         rows = np.zeros((len(states), self.support.words), np.int64)
         for row, state in zip(rows, states, strict=True):
-            self._runtime.write_state(row.ctypes.data, state)
+            self.runtime.write_state(row.ctypes.data, state)
         return rows
 
     def set_rows(self, rows: Words, weights: ArrayLike | None) -> None:
-        model = self._runtime.model
+        model = self.runtime.model
         numbered = (
             isinstance(model, TableModel) and not ((rows >= 0) & (rows < model.state_count)).all()
         )
         if numbered or rows.shape[1] != self.support.words:
-            raise PomcpError(f"these are not states of {self._runtime.declaration.name}")
+            raise PomcpError(f"these are not states of {self.runtime.declaration.name}")
         mass = np.ones(len(rows)) if weights is None else np.asarray(weights, np.float64)
         if mass.shape != (len(rows),) or not ((mass >= 0).all() and 0 < mass.sum() < np.inf):
             raise PomcpError("give at least one state, each with a weight from 0 up, not all 0")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pomcp_agent.belief.base import Belief
-from pomcp_agent.belief.support import Support, publish
+from pomcp_agent.belief.weighted_states import WeightedStates, publish
 from pomcp_agent.model.call import NO_ACTION, Call
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.model.sparse import Matrix, probability_of
@@ -22,17 +22,17 @@ class Bayes(Struct):
     first_sensing: Matrix
     allowed: Flags  # (states * actions)
     terminal: Flags  # (states)
-    belief: Support
-    reserve: Support  # what the actions alone imply
-    anywhere: Support
-    start: Support
+    belief: WeightedStates
+    reserve: WeightedStates  # what the actions alone imply
+    anywhere: WeightedStates
+    start: WeightedStates
     predicted: Floats  # (states), zero between calls
     touched: Indices  # (states + 1)
 
 
 @kernel
 def _propagate(
-    bayes: Bayes, source: Support, target: Support, action: int, observation: int
+    bayes: Bayes, source: WeightedStates, target: WeightedStates, action: int, observation: int
 ) -> bool:
     """Make `target` the posterior of `source`. False, and no change, if nothing is possible."""
     predicted, touched, dynamics = bayes.predicted, bayes.touched, bayes.dynamics
@@ -86,7 +86,7 @@ def _update(bayes: Bayes, action: int, observation: int) -> bool:
     return recovered
 
 
-def _fill(support: Support, states: Words | Indices, weights: Floats) -> Support:
+def _fill(support: WeightedStates, states: Words | Indices, weights: Floats) -> WeightedStates:
     support.count = len(states)
     support.states[: len(states)], support.weights[: len(states)] = states, weights
     return support
@@ -114,9 +114,9 @@ class ExactBelief(Belief):
             allowed=model.allowed.astype(np.uint8).ravel(),
             terminal=model.is_terminal.astype(np.uint8),
             belief=self.support,
-            reserve=Support(size, 1, 0),
-            anywhere=_fill(Support(size, 1, 0), np.arange(size), np.full(size, 1 / size)),
-            start=_fill(Support(size, 1, 0), start.columns, start.probabilities),
+            reserve=WeightedStates(size, 1, 0),
+            anywhere=_fill(WeightedStates(size, 1, 0), np.arange(size), np.full(size, 1 / size)),
+            start=_fill(WeightedStates(size, 1, 0), start.columns, start.probabilities),
             predicted=allocate(size, np.float64),
             touched=allocate(size + 1, np.int32),
         )

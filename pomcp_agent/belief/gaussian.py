@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pomcp_agent.belief.base import Belief
-from pomcp_agent.belief.support import publish
+from pomcp_agent.belief.weighted_states import publish
 from pomcp_agent.errors import ModelError, PomcpError
 from pomcp_agent.model.contract import Model
 from pomcp_agent.model.runtime import Runtime

@@ -4,14 +4,14 @@ import time
 
 import numpy as np
 
-from pomcp_agent.belief.base import Belief
+from pomcp_agent.belief.accumulator import ParticleAccumulator
+from pomcp_agent.belief.base import Belief, start_deadline
 from pomcp_agent.belief.particle_kernel import Particles, update
-from pomcp_agent.belief.pool import Pool
-from pomcp_agent.belief.support import publish
+from pomcp_agent.belief.weighted_states import publish
 from pomcp_agent.errors import ModelError, PomcpError
 from pomcp_agent.model.call import NO_ACTION
 from pomcp_agent.model.runtime import Runtime
-from pomcp_agent.native.clock import NEVER, Pacer
+from pomcp_agent.native.clock import NEVER, DeadlineTimer
 from pomcp_agent.native.layout import WORD
 from pomcp_agent.native.struct import Floats, Words, allocate
 
@@ -45,13 +45,13 @@ class ParticleBelief(Belief):
             raise PomcpError(f"{capacity:,} particles would take over {MAX_BYTES >> 30} GiB")
         super().__init__(runtime, capacity, seed)
         self.capacity = capacity
-        self._start_window = None if budget is None else int(max(40 * budget, 0.2) * 1e9)
+        self._budget = budget
         self._draw_ns = 0.0
         self._particles = Particles(
             call=self._connection.call,
-            pacer=Pacer(),
+            timer=DeadlineTimer(),
             support=self.support,
-            pool=Pool(capacity, words, actions),
+            pool=ParticleAccumulator(capacity, words, actions),
             log_weights=allocate(capacity, np.float64),
             roots=allocate(capacity, np.float64),
             parents=allocate(capacity + 1, np.int32),
@@ -63,8 +63,7 @@ class ParticleBelief(Belief):
         )
 
     def _start(self, observed: bool) -> bool:
-        window = self._start_window
-        deadline = NEVER if window is None else time.perf_counter_ns() + window
+        deadline = start_deadline(self._budget)
         arguments = (self._particles, NO_ACTION, observed, self.capacity, deadline)
         return bool(self._connection.run(update, *arguments))
 

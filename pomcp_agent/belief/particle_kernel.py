@@ -2,12 +2,19 @@
 
 import math
 
-from pomcp_agent.belief import pool as pools
-from pomcp_agent.belief.pool import Pool
-from pomcp_agent.belief.support import Support, locate, publish, restrict, state_at
+from pomcp_agent.belief import accumulator
+from pomcp_agent.belief.accumulator import ParticleAccumulator
+from pomcp_agent.belief.weighted_states import (
+    GOLDEN,
+    WeightedStates,
+    locate,
+    publish,
+    restrict,
+    state_at,
+)
 from pomcp_agent.model import call as model
 from pomcp_agent.model.call import NO_ACTION, Call
-from pomcp_agent.native.clock import Pacer, begin, now, spend
+from pomcp_agent.native.clock import DeadlineTimer, begin, now, spend
 from pomcp_agent.native.jit import as_bool, as_int, inline, kernel
 from pomcp_agent.native.rng import draw
 from pomcp_agent.native.struct import Floats, Indices, Struct, Words
@@ -19,14 +26,13 @@ _MAX_PASSES = 16
 _NEIGHBOUR_SHARE = 16  # one draw in this many goes to perturbed states, once states have been lost
 # Their weight falls with each step, or over a long run they would wash out what has been learned.
 _NEIGHBOUR_MASS, _LEAST_NEIGHBOUR_MASS = 1e-3, 1e-8
-_GOLDEN = 0.6180339887498949
 
 
 class Particles(Struct):
     call: Call
-    pacer: Pacer
-    support: Support
-    pool: Pool
+    timer: DeadlineTimer
+    support: WeightedStates
+    pool: ParticleAccumulator
     log_weights: Floats  # (capacity), normalised
     roots: Floats  # (capacity): proportional to the square roots of the weights
     parents: Indices  # (capacity + 1): the particle behind each planned draw; ~index to perturb it
@@ -90,7 +96,7 @@ def _plan(particles: Particles, draws: int) -> None:
 
 @inline
 def _coprime_stride(count: int) -> int:
-    stride = int(count * _GOLDEN) | 1
+    stride = int(count * GOLDEN) | 1
     while math.gcd(stride, count) != 1:
         stride += 2
     return stride % count
@@ -126,7 +132,7 @@ def _draw_origin(particles: Particles, source: int, turn: int) -> tuple[int, flo
 @kernel
 def _gather(particles: Particles, source: int, action: int, observed: bool, deadline: int) -> bool:
     """Fill the pool with successors that fit the evidence. Returns whether there are any."""
-    call, pool, pacer = particles.call, particles.pool, particles.pacer
+    call, pool, timer = particles.call, particles.pool, particles.timer
     simulated, planned = address_of(particles.simulated, 0), particles.planned
     starting = action == NO_ACTION
     weigh = observed and call.has_likelihood and not (starting and call.discrete)
@@ -134,8 +140,8 @@ def _gather(particles: Particles, source: int, action: int, observed: bool, dead
     # A scattered order keeps a pass unbiased wherever the deadline cuts it.
     turn, stride = 0, _coprime_stride(planned)
     survivors, room = 0, len(pool.copies)
-    pools.clear(pool)
-    begin(pacer, deadline)
+    accumulator.clear(pool)
+    begin(timer, deadline)
     for attempt in range(_MAX_PASSES * planned):
         if turn == 0 and attempt:
             enough = max(planned, 16 * pool.count) if starting else planned // 4 + 1
@@ -143,7 +149,7 @@ def _gather(particles: Particles, source: int, action: int, observed: bool, dead
                 break
         origin, log_prior = _draw_origin(particles, source, turn)
         turn += stride if turn + stride < planned else stride - planned
-        state = pools.candidate(pool)
+        state = accumulator.candidate(pool)
         if starting:
             copy_words(state, origin, pool.words)
             if match:
@@ -152,9 +158,9 @@ def _gather(particles: Particles, source: int, action: int, observed: bool, dead
         if fits and (
             not match or same_words(simulated, particles.evidence, call.observation_words)
         ):
-            slot = pools.find_slot(pool)
+            slot = accumulator.find_slot(pool)
             if pool.slots[slot]:
-                pools.merge(pool, slot, log_prior)
+                accumulator.merge(pool, slot, log_prior)
                 survivors += 1
             else:
                 fit = (
@@ -162,10 +168,10 @@ def _gather(particles: Particles, source: int, action: int, observed: bool, dead
                 )
                 if fit > -math.inf:
                     restrict(pool.allowed, call, state)
-                    pools.insert(pool, slot, log_prior, fit)
+                    accumulator.insert(pool, slot, log_prior, fit)
                     survivors += 1
         particles.attempts += 1
-        if spend(pacer, 1) or pool.count == room:
+        if spend(timer, 1) or pool.count == room:
             particles.incomplete |= turn != 0
             break
     return pool.count > 0
@@ -196,7 +202,7 @@ def _adopt_pool(particles: Particles) -> None:
 def _advance_reserve(particles: Particles, action: int, deadline: int) -> None:
     """Step the reserve. Where a state ends or cannot take the action, one from the belief joins."""
     call, support, words = particles.call, particles.support, particles.support.words
-    begin(particles.pacer, deadline)
+    begin(particles.timer, deadline)
     size = len(particles.reserve) // words
     for index in range(size):
         state = address_of(particles.reserve, index * words)
@@ -209,7 +215,7 @@ def _advance_reserve(particles: Particles, action: int, deadline: int) -> None:
             or call.done
         ):
             copy_words(state, state_at(support, locate(support, draw(call.rng))), words)
-        if spend(particles.pacer, 1):
+        if spend(particles.timer, 1):
             size = index + 1
             break
     particles.reserve_count = size

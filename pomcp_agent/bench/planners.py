@@ -8,22 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from pomcp_agent.agent import Agent, PolicyAgent
-from pomcp_agent.baselines import RULES, Baseline
+from pomcp_agent.agent.base import BaseAgent
+from pomcp_agent.agent.baselines import RULES, Baseline
+from pomcp_agent.agent.decision import Decision
+from pomcp_agent.agent.online import Agent
+from pomcp_agent.agent.policy import PolicyAgent
 from pomcp_agent.bench.suite import Budget, Entry
-from pomcp_agent.controller import Controller
-from pomcp_agent.decision import Decision
 from pomcp_agent.errors import PomcpError, unknown_name
 from pomcp_agent.formats.python_file import load_attribute
+from pomcp_agent.model.compile.diagnosis import blame
 from pomcp_agent.model.contract import Model, declare
-from pomcp_agent.model.diagnosis import blame
 
 PEERS = ("pomdp-py-pomcp", "pomdp-py-pouct")
-_KNOWLEDGE = {"solve": "brief solve", "heuristic": "hand-written guide", "prior": "learned prior"}
+_KNOWLEDGE = {"solve": "presolve", "heuristic": "hand-written guide", "prior": "learned prior"}
 NAMES = ("pomcp", "textbook", "policy", *RULES, *PEERS)
 
 
-class Guest:
+class ExternalPlanner:
     """Any object with `reset`, `act` and `step`, or a function or class that builds one."""
 
     def __init__(self, source: Any, world: Model, budget: Budget, options: dict[str, Any]) -> None:
@@ -82,7 +83,7 @@ def _checked(kind: Any, options: dict[str, Any]) -> dict[str, Any]:
 def build_planner(entry: Entry, world: Model, budget: Budget) -> Any:
     source, options, seconds = entry.source, entry.options, budget.seconds
     if not isinstance(source, str):
-        return Guest(source, world, budget, options)
+        return ExternalPlanner(source, world, budget, options)
     if source == "policy" or (source == "pomcp" and "policy" in options):
         if "policy" not in options:
             raise PomcpError("the planner `policy` needs `policy: FILE`, or `policy: solve`")
@@ -95,16 +96,16 @@ def build_planner(entry: Entry, world: Model, budget: Budget) -> Any:
     if source in PEERS:
         from pomcp_agent.interop.pomdp_py.peer import Peer
 
-        return Guest(Peer, world, budget, _checked(Peer, options) | {"kind": source[-5:]})
+        return ExternalPlanner(Peer, world, budget, _checked(Peer, options) | {"kind": source[-5:]})
     if ".py:" in source:
         file, _, name = source.rpartition(":")
-        return Guest(load_attribute(Path(file), name), world, budget, options)
+        return ExternalPlanner(load_attribute(Path(file), name), world, budget, options)
     raise PomcpError(unknown_name("planner", source, NAMES))
 
 
 def knowledge_of(planner: Any) -> str:
     """What the planner was given besides the model's dynamics."""
-    if not isinstance(planner, Controller):
+    if not isinstance(planner, BaseAgent):
         return "its own"
     valued = "state_value" in planner.declaration.methods
     if not isinstance(planner, Agent):

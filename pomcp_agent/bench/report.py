@@ -12,13 +12,13 @@ from typing import Any
 
 import loky
 import numpy as np
-from llvmlite import binding
 from scipy import special
 
 from pomcp_agent.bench.suite import Cell, Suite
 from pomcp_agent.formats.json_lines import Line
 from pomcp_agent.formats.saving import replacing
 from pomcp_agent.loop.results import TickTimes
+from pomcp_agent.native.jit import processor_name
 
 FORMAT_VERSION = 1
 Episodes = dict[int, Line]
@@ -110,7 +110,7 @@ class Report:
             | {p: metadata.version(p) for p in packages},
             "hardware": {
                 "system": platform.platform(),
-                "processor": binding.get_host_cpu_name(),
+                "processor": processor_name(),
                 "cores": loky.cpu_count(),
             },
             "seed": self.seed,

@@ -5,11 +5,15 @@ where Q is the expected reward plus the discounted V of what follows.
 """
 
 import abc
+import math
 from typing import Any
 
 import numpy as np
 
-from pomcp_agent.guides.brief import solved_guide_if_useful
+from pomcp_agent.agent.base import BaseAgent
+from pomcp_agent.guides.presolve import solved_guide_if_useful
+from pomcp_agent.loop.results import Results
+from pomcp_agent.loop.runner import episode_seed, run
 from pomcp_agent.loop.simulator import Simulator
 from pomcp_agent.model import call as model
 from pomcp_agent.model.call import Call
@@ -85,7 +89,7 @@ class ByState(Variate):
 
     def begin(self, seed: int) -> None:
         call = self._connection.call
-        call.rng.state = stream_seed(seed, Stream.SURVEY)
+        call.rng.state = stream_seed(seed, Stream.ANALYSIS)
         call.steps_left = self._runtime.declaration.horizon or NEVER
         self._total, self._weight = self._run(_start_value), 1.0
 
@@ -162,6 +166,26 @@ def _vectors(policy: AlphaPolicy) -> Floats:
     for states, vectors, _ in parts:
         rows[:, states] = vectors[np.arange(len(rows)) % len(vectors)]
     return np.vstack([rows, groups[-1].vectors]) if parts is not groups else rows
+
+
+def play_episode(
+    agent: BaseAgent,
+    simulator: Simulator,
+    variate: Variate | None,
+    seed: int,
+    number: int,
+    max_steps: int | None = None,
+) -> tuple[Results, float]:
+    """One of a seed's episodes, and the estimate of its return: NaN if it was interrupted."""
+    if variate:
+        variate.begin(episode_seed(seed, number))
+    watch = (lambda made, seen, _: variate.step(simulator, made.action, seen)) if variate else None
+    results = run(
+        agent, simulator, seed=seed, first_episode=number, max_steps=max_steps, on_step=watch
+    )
+    if results.interrupted:
+        return results, math.nan
+    return results, variate.finish(simulator) if variate else results.mean_return
 
 
 def variate_for(world: Model, compile: bool = True) -> Variate | None:

@@ -14,9 +14,8 @@ import loky
 
 from pomcp_agent.bench.planners import build_planner, knowledge_of
 from pomcp_agent.bench.suite import Cell
-from pomcp_agent.bench.variates import variate_for
+from pomcp_agent.bench.variates import play_episode, variate_for
 from pomcp_agent.errors import PomcpError, check_count
-from pomcp_agent.loop.runner import episode_seed, run
 from pomcp_agent.loop.simulator import Simulator
 
 _ONE_AT_A_TIME = threading.Lock()  # threads of one worker would share the interpreter's lock
@@ -68,15 +67,8 @@ def _play(batch: Batch) -> Iterator[dict[str, Any]]:
     world, simulator, variate = _kept(batch.world_key, stage)
     planner = _kept(batch.key, lambda: build_planner(batch.cell.planner, world, batch.cell.budget))
     for number in batch.episodes:
-        if variate:
-            variate.begin(episode_seed(batch.seed, number))
-        results = run(
-            planner,
-            simulator,
-            seed=batch.seed,
-            first_episode=number,
-            max_steps=batch.max_steps,
-            on_step=variate and (lambda made, seen, _: variate.step(simulator, made.action, seen)),
+        results, estimate = play_episode(
+            planner, simulator, variate, batch.seed, number, batch.max_steps
         )
         if results.interrupted:
             return
@@ -85,7 +77,7 @@ def _play(batch: Batch) -> Iterator[dict[str, Any]]:
             "key": batch.key,
             "episode": number,
             "return": episode.discounted_return,
-            "estimate": variate.finish(simulator) if variate else episode.discounted_return,
+            "estimate": estimate,
             "variate": variate.name if variate else "none",
             "knowledge": knowledge_of(planner),
             "steps": episode.steps,

@@ -7,8 +7,8 @@ from pomcp_agent.cli.launch import open_launch
 from pomcp_agent.cli.terminal import parse_params, print_json, print_rows, progress_console
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.formats.ros_map import OccupancyMap
+from pomcp_agent.model.compile.diagnosis import blame
 from pomcp_agent.model.contract import Names, declare, provides
-from pomcp_agent.model.diagnosis import blame
 
 _SHOWN_NAMES = 8
 

@@ -10,7 +10,7 @@ from pomcp_agent.cli.terminal import INTERRUPTED, Bar, flag, print_json, print_r
 from pomcp_agent.errors import PomcpError, check_count, import_extra, unknown_name
 from pomcp_agent.formats.quantities import parse_seconds
 from pomcp_agent.formats.saving import check_writable, replacing
-from pomcp_agent.priors.prior import GATES
+from pomcp_agent.guides.prior import GATES
 
 
 def run_lab(

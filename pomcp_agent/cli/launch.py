@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pomcp_agent import loading
-from pomcp_agent.baselines import RULES
+from pomcp_agent.agent.baselines import RULES
 from pomcp_agent.belief.choice import KINDS
 from pomcp_agent.cli.terminal import flag
 from pomcp_agent.errors import PomcpError, unknown_name
@@ -14,7 +14,7 @@ from pomcp_agent.formats.quantities import parse_hertz, parse_seconds
 from pomcp_agent.formats.yaml_file import Section, read_yaml
 from pomcp_agent.guides.choice import GUIDES
 from pomcp_agent.model.contract import Model
-from pomcp_agent.search.planner import PRESETS
+from pomcp_agent.planning.protocol import PRESETS
 
 Reader = Callable[[Any], Any]
 

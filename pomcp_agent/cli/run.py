@@ -12,8 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from pomcp_agent.agent import DEFAULT_BUDGET, Agent, PolicyAgent
-from pomcp_agent.baselines import Baseline
+from pomcp_agent.agent.base import BaseAgent
+from pomcp_agent.agent.baselines import Baseline
+from pomcp_agent.agent.decision import Decision
+from pomcp_agent.agent.online import DEFAULT_BUDGET, Agent
+from pomcp_agent.agent.policy import PolicyAgent
 from pomcp_agent.cli.launch import AGENT_KEYS, Launch, open_launch
 from pomcp_agent.cli.terminal import (
     INTERRUPTED,
@@ -23,8 +26,6 @@ from pomcp_agent.cli.terminal import (
     print_rows,
     progress_console,
 )
-from pomcp_agent.controller import Controller
-from pomcp_agent.decision import Decision
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.loop.record import Recorder
 from pomcp_agent.loop.results import Results
@@ -36,7 +37,7 @@ _PERIOD_SHARE = 0.8
 _WATCHABLE_RATE, _LAST_LOOK_SECONDS = 5.0, 2.0
 
 
-def _make_agent(launch: Launch) -> Controller:
+def _make_agent(launch: Launch) -> BaseAgent:
     settings = {name: value for name, value in launch.settings.items() if name in AGENT_KEYS}
     if not settings.keys() & {"budget", "simulations"}:
         rate = launch.settings.get("rate")
@@ -54,7 +55,7 @@ def _make_agent(launch: Launch) -> Controller:
     return Baseline(launch.model, planner, **settings)
 
 
-def _print_step(agent: Controller, decision: Decision, observation: Any, reward: float) -> None:
+def _print_step(agent: BaseAgent, decision: Decision, observation: Any, reward: float) -> None:
     names = agent.declaration.observations
     seen = names.names[observation] if names else observation
     notes = "".join(f" ({flag})" for flag in ("fallback", "recovered") if getattr(decision, flag))

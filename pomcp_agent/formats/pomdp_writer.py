@@ -97,7 +97,7 @@ def save_pomdp(model: Model, path: str | os.PathLike[str]) -> list[str]:
     tables = tabulate(model)
     extras, notes, names = extras_of(tables), [], dict[str, Sequence[str]]()
     if isinstance(tables, SampledModel):
-        draws = tables.census.draws
+        draws = tables.reachable.draws
         notes.append(
             f"The tables are sampled, not exact: {draws:,} draws for each state and action."
         )

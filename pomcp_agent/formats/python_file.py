@@ -14,7 +14,7 @@ from typing import Any
 import cloudpickle
 
 from pomcp_agent.errors import FormatError, unknown_name
-from pomcp_agent.model.diagnosis import blame
+from pomcp_agent.model.compile.diagnosis import blame
 
 _LOCK = threading.RLock()
 _REFUSED = contextvars.ContextVar("refused", default=False)

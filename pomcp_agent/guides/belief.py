@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pomcp_agent.belief.support import state_at
+from pomcp_agent.belief.weighted_states import state_at
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.model import call as model
 from pomcp_agent.model.call import NO_ACTION, Call
@@ -12,26 +12,26 @@ from pomcp_agent.model.runtime import Connection, Runtime
 from pomcp_agent.model.tables import TableModel
 from pomcp_agent.native.clock import NEVER
 from pomcp_agent.native.jit import as_int, entry_of, inline, kernel
-from pomcp_agent.native.lanes import LANES
+from pomcp_agent.native.simd import LANES
 from pomcp_agent.native.struct import Floats, Struct, struct_at
 from pomcp_agent.native.words import floats_at, word_at, words_at
 from pomcp_agent.offline import workspace
 from pomcp_agent.offline.alpha import AlphaPolicy
 from pomcp_agent.offline.blocks import Blocks, find_block
-from pomcp_agent.offline.census import Catalogue, look_up
 from pomcp_agent.offline.problem import Problem
+from pomcp_agent.offline.reachability import ValueIndex, look_up
 from pomcp_agent.offline.tabulate import SampledModel
 from pomcp_agent.offline.vectors import Vectors, add_many, best_at
 from pomcp_agent.offline.workspace import Workspace
-from pomcp_agent.search import guide as guides
-from pomcp_agent.search.guide import BuiltInGuide, GuideCall
+from pomcp_agent.planning import guide as guides
+from pomcp_agent.planning.guide import BuiltInGuide, GuideCall
 
 # A memory is these words, then `room` states and `room` weights.
 _COUNT, _STEPS_LEFT, _ACTION, _VALUE, _HEADER = range(5)
 _AT_ROOT = -1  # in place of a count: the belief lies at the bottom of the workspace
 _MAX_ROOM = 256
 # How a state of the world is given a number in the tables.
-_SAME, _CATALOGUED, _HYPOTHESIS = range(3)
+_SAME, _INDEXED, _HYPOTHESIS = range(3)
 
 
 class _Tracker(Struct):
@@ -39,8 +39,8 @@ class _Tracker(Struct):
     space: Workspace
     vectors: Vectors
     numbering: int
-    states: Catalogue
-    observations: Catalogue
+    states: ValueIndex
+    observations: ValueIndex
     layers: int
     scale: float
     room: int
@@ -54,7 +54,7 @@ _tracker_at = struct_at(_Tracker)
 
 @inline
 def _number(tracker: _Tracker, state: int) -> int:
-    if tracker.numbering == _CATALOGUED:
+    if tracker.numbering == _INDEXED:
         return look_up(tracker.states, state)
     if tracker.numbering == _HYPOTHESIS:
         label = model.hypothesis(tracker.call, state)
@@ -132,7 +132,7 @@ def _remember(tracker: _Tracker, end: int, memory: int) -> None:
 @inline
 def _advance(tracker: _Tracker, frame: GuideCall) -> None:
     space, seen = tracker.space, word_at(frame.observation, 0)
-    if tracker.numbering == _CATALOGUED:
+    if tracker.numbering == _INDEXED:
         seen = look_up(tracker.observations, frame.observation)
     start, end = _recall(tracker, frame.memory)
     count = (
@@ -235,9 +235,9 @@ class BeliefGuide(BuiltInGuide):
             call=Connection(runtime, 0).call,
             space=space,
             vectors=(vectors := _stored(policy, space)),
-            numbering=_HYPOTHESIS if self._by_hypothesis else _CATALOGUED if sampled else _SAME,
-            states=Catalogue.of(sampled.census.states if sampled else nothing),
-            observations=Catalogue.of(sampled.census.observations if sampled else nothing),
+            numbering=_HYPOTHESIS if self._by_hypothesis else _INDEXED if sampled else _SAME,
+            states=ValueIndex.of(sampled.reachable.states if sampled else nothing),
+            observations=ValueIndex.of(sampled.reachable.observations if sampled else nothing),
             layers=policy.layers,
             scale=self.scale,
             room=min(max(largest, min(tables.state_count, 32)), _MAX_ROOM),
@@ -251,4 +251,5 @@ class BeliefGuide(BuiltInGuide):
         call.has_value = call.has_reward = self._valued
         call.always_absorbs = not (sampled and sampled.carries_observations)
         call.drifts = self._by_hypothesis or (call.always_absorbs and tracker.room < largest)
+        call.reward_is_exact = tables is runtime.model and not call.drifts
         return tracker

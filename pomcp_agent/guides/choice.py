@@ -8,18 +8,18 @@ from pomcp_agent.errors import ModelError, PomcpError, unknown_name
 from pomcp_agent.formats.policy_file import Policy, load_policy
 from pomcp_agent.formats.tensor_file import starts_like_tensors
 from pomcp_agent.guides.belief import BeliefGuide
-from pomcp_agent.guides.brief import solved_guide, solved_guide_if_useful
 from pomcp_agent.guides.machine import machine_guide
+from pomcp_agent.guides.network import PriorGuide
+from pomcp_agent.guides.presolve import solved_guide, solved_guide_if_useful
+from pomcp_agent.guides.prior import Prior, load_prior
+from pomcp_agent.model.compile.forms import run_plainly
 from pomcp_agent.model.contract import provides
-from pomcp_agent.model.forms import run_plainly
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.offline.alpha import AlphaPolicy, ThresholdPolicy
 from pomcp_agent.offline.machines import ControllerPolicy, MemoryPolicy
 from pomcp_agent.offline.solving import Solution
 from pomcp_agent.offline.tabulate import tables_for
-from pomcp_agent.priors.network import PriorGuide
-from pomcp_agent.priors.prior import Prior, load_prior
-from pomcp_agent.search.guide import Guide
+from pomcp_agent.planning.guide import Guide
 
 GUIDES = ("auto", "none", "solve", "heuristic", "prior")
 GuideSetting = str | os.PathLike[str] | Guide | Policy | Solution | Prior
@@ -29,10 +29,7 @@ def guide_from(given: Any, runtime: Runtime, valued: bool) -> Guide:
     """From a guide, a policy, a solution, a prior, or the path of a saved one."""
     if isinstance(given, str | os.PathLike):
         if starts_like_tensors(path := given):
-            if differences := (given := load_prior(path)).differences(runtime):
-                raise PomcpError(
-                    f"{path}: it was trained for another world: {'; '.join(differences[:4])}"
-                )
+            (given := load_prior(path)).check(runtime, f"{path}: it")
         else:
             given = load_policy(path, runtime.model)
     if isinstance(given, Prior):

@@ -12,7 +12,7 @@ from pomcp_agent.native.struct import Words
 from pomcp_agent.offline.alpha import AlphaPolicy
 from pomcp_agent.offline.machines import Machine
 from pomcp_agent.offline.problem import Problem
-from pomcp_agent.search.guide import Guide
+from pomcp_agent.planning.guide import Guide
 
 
 @dataclass(frozen=True)

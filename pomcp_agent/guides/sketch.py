@@ -5,7 +5,7 @@ import copy
 import numpy as np
 
 from pomcp_agent.errors import ModelError
-from pomcp_agent.model.forms import run_plainly
+from pomcp_agent.model.compile.forms import run_plainly
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.model.sparse import Rows
 from pomcp_agent.model.tables import TableModel
@@ -51,7 +51,7 @@ def _sharpened(rows: Rows, width: int) -> Rows:
 
 
 def with_sharp_sensor(sketch: TableModel) -> TableModel:
-    """Many faint misreadings would take all of a brief solve, and barely change the plan."""
+    """Many faint misreadings would take all of a presolve, and barely change the plan."""
     sharp = copy.copy(sketch)
     sharp.sensing = _sharpened(sketch.sensing, len(sketch.observations))
     if sketch.initial_observation is not None:

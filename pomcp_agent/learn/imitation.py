@@ -1,4 +1,4 @@
-"""Fits the network to the planner's lessons."""
+"""Fits the network to the planner's trajectories."""
 
 import collections
 
@@ -6,32 +6,32 @@ import numpy as np
 import torch
 from torch import nn
 
+from pomcp_agent.guides.prior import Prior
+from pomcp_agent.learn.data_collection import Trajectory
 from pomcp_agent.learn.network import Network
-from pomcp_agent.learn.practice import Lesson
 from pomcp_agent.native.flat import numbers_of
 from pomcp_agent.native.struct import Singles
-from pomcp_agent.priors.prior import Prior
 
 _KEPT_STEPS, _BATCH_STEPS = 120_000, 2400
 _RATE = 6e-3
 _MAX_CLASSES, _MAX_FACTS, _PROBED_STEPS = 4096, 128, 600
 
 
-class Pupil:
+class Imitator:
     """Besides policy and value, it learns to guess the hidden state, which shapes its memory."""
 
-    def __init__(self, network: Network, first: list[Lesson], seed: int) -> None:
+    def __init__(self, network: Network, first: list[Trajectory], seed: int) -> None:
         self.network, self._rng = network, np.random.default_rng(seed)
-        self._lessons: collections.deque[tuple[np.ndarray, ...]] = collections.deque()
+        self._trajectories: collections.deque[tuple[np.ndarray, ...]] = collections.deque()
         self._held = self.steps = 0
-        gains = np.concatenate([lesson.gains for lesson in first])
+        gains = np.concatenate([trajectory.gains for trajectory in first])
         self._mean, self._scale = (
             float(gains.mean()),
             float(gains.std()) or network.encoder.reward_size,
         )
-        labels = np.concatenate([lesson.hypotheses for lesson in first])
+        labels = np.concatenate([trajectory.hypotheses for trajectory in first])
         self._classes = int(labels.max()) * 9 // 8 + 1 if 0 < labels.max() < _MAX_CLASSES else 0
-        facts = self._all_facts(np.concatenate([lesson.states for lesson in first]))
+        facts = self._all_facts(np.concatenate([trajectory.states for trajectory in first]))
         self._facts = np.flatnonzero(facts.std(axis=0) > 1e-6)[: 0 if self._classes else _MAX_FACTS]
         self._fact_mean, self._fact_spread = facts.mean(axis=0), facts.std(axis=0)
         self._probe = nn.Linear(network.width, self._classes or max(len(self._facts), 1))
@@ -52,29 +52,32 @@ class Pupil:
         bits = numbers.astype(np.int64)[:, :, None] >> np.arange(32) & 1
         return np.hstack((numbers, bits.reshape(len(states), -1))).astype(np.float32)
 
-    def add(self, lessons: list[Lesson]) -> None:
-        for lesson in lessons:
-            rows, numbers = self.network.encoder.encode(lesson.observations, lesson.observed)
-            hidden = lesson.hypotheses % max(self._classes, 1)
-            if not self._classes:
-                facts = self._all_facts(lesson.states) - self._fact_mean
-                hidden = facts[:, self._facts] / self._fact_spread[self._facts]
-            gains = (lesson.gains - self._mean) / self._scale
-            sharpened = lesson.visits**2 / np.maximum(
-                (lesson.visits**2).sum(axis=1, keepdims=True), 1e-9
+    def add(self, trajectories: list[Trajectory]) -> None:
+        for trajectory in trajectories:
+            rows, numbers = self.network.encoder.encode(
+                trajectory.observations, trajectory.observed
             )
-            self._lessons.append((lesson.actions, rows, numbers, sharpened, gains, hidden))
+            hidden = trajectory.hypotheses % max(self._classes, 1)
+            if not self._classes:
+                facts = self._all_facts(trajectory.states) - self._fact_mean
+                hidden = facts[:, self._facts] / self._fact_spread[self._facts]
+            gains = (trajectory.gains - self._mean) / self._scale
+            sharpened = trajectory.visits**2 / np.maximum(
+                (trajectory.visits**2).sum(axis=1, keepdims=True), 1e-9
+            )
+            self._trajectories.append((trajectory.actions, rows, numbers, sharpened, gains, hidden))
             self._held, self.steps = self._held + len(rows), self.steps + len(rows)
-        while self._held > _KEPT_STEPS and len(self._lessons) > 1:
-            self._held -= len(self._lessons.popleft()[0])
+        while self._held > _KEPT_STEPS and len(self._trajectories) > 1:
+            self._held -= len(self._trajectories.popleft()[0])
 
     def _batches(self) -> list[list[tuple[np.ndarray, ...]]]:
         """A few batches, each of episodes of like length, so that little of it is padding."""
-        size = max(_BATCH_STEPS * len(self._lessons) // self._held, 8)
+        size = max(_BATCH_STEPS * len(self._trajectories) // self._held, 8)
         drawn = [
-            self._lessons[index] for index in self._rng.integers(len(self._lessons), size=4 * size)
+            self._trajectories[index]
+            for index in self._rng.integers(len(self._trajectories), size=4 * size)
         ]
-        drawn.sort(key=lambda lesson: len(lesson[0]))
+        drawn.sort(key=lambda trajectory: len(trajectory[0]))
         return [drawn[start : start + size] for start in size * self._rng.permutation(4)]
 
     def study(self, progress: float) -> float:
@@ -83,7 +86,7 @@ class Pupil:
         return float(np.mean([self._learn(batch) for batch in self._batches()]))
 
     def _learn(self, batch: list[tuple[np.ndarray, ...]]) -> float:
-        lengths = np.array([len(lesson[0]) for lesson in batch])
+        lengths = np.array([len(trajectory[0]) for trajectory in batch])
         real, tensor = np.arange(lengths.max()) < lengths[:, None], self.network.tensor
         *inputs, visits, gains, hidden = (
             np.concatenate(parts) for parts in zip(*batch, strict=True)

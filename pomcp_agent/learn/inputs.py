@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from pomcp_agent.errors import PomcpError
-from pomcp_agent.loop.fleet import Fleet
+from pomcp_agent.loop.vector_simulator import VectorSimulator
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.native.flat import numbers_of
 from pomcp_agent.native.struct import Singles, Words
@@ -25,17 +25,17 @@ class Encoder:
         self.rows = len(listed) + 1 if listed else 2
         if self.rows > MAX_OBSERVATIONS:
             raise PomcpError(f"a network takes at most {MAX_OBSERVATIONS:,} listed observations")
-        fleet, rng, seen, rewards = (
-            Fleet(runtime.for_search, _WORLDS, 0),
+        worlds, rng, seen, rewards = (
+            VectorSimulator(runtime.for_search, _WORLDS, 0),
             np.random.default_rng(0),
             [],
             [],
         )
         for _ in range(_STEPS):
-            fleet.step((rng.random(fleet.legal.shape) * fleet.legal).argmax(axis=1))
-            seen.append(self.encode(fleet.observations, np.ones(_WORLDS, bool))[1])
-            rewards.append(fleet.rewards.copy())
-            fleet.restart(fleet.ended)
+            worlds.step((rng.random(worlds.legal.shape) * worlds.legal).argmax(axis=1))
+            seen.append(self.encode(worlds.observations, np.ones(_WORLDS, bool))[1])
+            rewards.append(worlds.rewards.copy())
+            worlds.restart(worlds.ended)
         numbers = np.ma.masked_invalid(np.concatenate(seen))
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             self.mean = numbers.mean(axis=0).filled(0).astype(np.float32)

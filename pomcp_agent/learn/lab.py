@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pomcp_agent.agent import Agent, PolicyAgent
+from pomcp_agent.agent.online import Agent
+from pomcp_agent.agent.policy import PolicyAgent
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.learn.inputs import Encoder
 from pomcp_agent.learn.network import Network, new_network
@@ -103,7 +104,7 @@ def probe(network: Network, accuracy: float, seed: int) -> Probe:
         memories.append(np.c_[actors.memory[:, :_WIDTH], np.ones(len(leads))])
         opens = rng.random(len(leads)) < np.where(np.abs(leads) >= 2, 0.5, 0.03)
         actors.act(np.where(opens, 1 + (leads > 0), LISTEN))
-        leads = np.where(opens, 0, leads + 1 - 2 * actors.fleet.observations[:, 0])
+        leads = np.where(opens, 0, leads + 1 - 2 * actors.worlds.observations[:, 0])
     (known, held), (taught, truth) = (
         [part.reshape(_PROBED * _PROBE_STEPS, -1) for part in np.split(np.swapaxes(rows, 0, 1), 2)]
         for rows in (np.array(memories), np.array(beliefs))

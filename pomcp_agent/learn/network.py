@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from pomcp_agent.errors import PomcpError
+from pomcp_agent.guides.network import MAX_DEVIATIONS
+from pomcp_agent.guides.prior import Prior, identity_of
 from pomcp_agent.learn.inputs import Encoder
 from pomcp_agent.native.rng import Stream, stream_seed
-from pomcp_agent.priors.network import MAX_DEVIATIONS
-from pomcp_agent.priors.prior import Prior, identity_of
 
 _EMBEDDING = 32
 

@@ -15,7 +15,7 @@ from pomcp_agent.formats.saving import keep_earlier
 from pomcp_agent.learn.inputs import Encoder
 from pomcp_agent.learn.network import Network, new_network
 from pomcp_agent.learn.training import Point, Training, one_torch_thread
-from pomcp_agent.loop.fleet import Fleet
+from pomcp_agent.loop.vector_simulator import VectorSimulator
 from pomcp_agent.model.contract import Model
 from pomcp_agent.model.runtime import Runtime
 
@@ -39,13 +39,13 @@ class Actors:
     """Many episodes at once, each with its own memory."""
 
     def __init__(self, network: Network, count: int, seed: int) -> None:
-        self.network, self.fleet = network, Fleet(network.encoder.runtime, count, seed)
+        self.network, self.worlds = network, VectorSimulator(network.encoder.runtime, count, seed)
         self.memory = np.zeros((count, network.core.size), np.float32)
         self.actions, self._rng = np.full(count, -1), np.random.default_rng(seed)
 
     def inputs(self) -> tuple[Any, ...]:
         return self.actions, *self.network.encoder.encode(
-            self.fleet.observations, self.fleet.observed
+            self.worlds.observations, self.worlds.observed
         )
 
     @torch.no_grad()
@@ -57,11 +57,11 @@ class Actors:
 
     def act(self, actions: Any) -> None:
         self.actions = actions
-        self.fleet.step(actions)
+        self.worlds.step(actions)
 
     def step(self, wandering: Any) -> Any:
         """Returns which actions were greedy."""
-        legal = self.fleet.legal.astype(bool)
+        legal = self.worlds.legal.astype(bool)
         best = np.where(legal, self.remember(), -np.inf).argmax(axis=1)
         drawn = (self._rng.random(legal.shape) * legal).argmax(axis=1)
         self.act(np.where(self._rng.random(len(best)) < wandering, drawn, best))
@@ -69,37 +69,37 @@ class Actors:
 
     def sequences(self, wandering: Any) -> dict[str, Any]:
         """Step t holds the inputs before action t. An actor whose episode ends idles to the end."""
-        fleet, rows, memory = self.fleet, [], self.memory.copy()
+        worlds, rows, memory = self.worlds, [], self.memory.copy()
         # Lengths vary, so that no step of an episode always falls in the burn-in.
         length = int(self._rng.integers(_LENGTH - 5, _LENGTH + 1))
         for step in range(_LENGTH + 1):
             row = [
                 *self.inputs(),
-                fleet.legal.astype(bool),
-                ~fleet.ended & (step < length),
-                fleet.terminal.copy(),
+                worlds.legal.astype(bool),
+                ~worlds.ended & (step < length),
+                worlds.terminal.copy(),
             ]
-            greedy = self.step(wandering) if step < length else ~fleet.ended
-            rows.append((*row, fleet.rewards.astype(np.float32), greedy))
+            greedy = self.step(wandering) if step < length else ~worlds.ended
+            rows.append((*row, worlds.rewards.astype(np.float32), greedy))
         names = ("actions", "rows", "numbers", "legal", "going", "terminal", "rewards", "greedy")
         columns = {
             name: np.stack(part, 1)
             for name, part in zip(names, zip(*rows, strict=True), strict=True)
         }
         fresh = columns["actions"][:, 0] < 0
-        self.memory[fleet.ended], self.actions[fleet.ended] = 0, -1
-        fleet.restart(fleet.ended)
+        self.memory[worlds.ended], self.actions[worlds.ended] = 0, -1
+        worlds.restart(worlds.ended)
         return columns | {"memory": memory, "fresh": fresh}
 
 
 def greedy_returns(network: Network, episodes: int, seed: int, steps: int | None = None) -> Any:
     actors, returns = Actors(network, episodes, seed), np.zeros(episodes)
     declared = network.encoder.runtime.declaration
-    actors.fleet.max_steps = steps or declared.episode_steps
-    for step in range(actors.fleet.max_steps):
+    actors.worlds.max_steps = steps or declared.episode_steps
+    for step in range(actors.worlds.max_steps):
         actors.step(0.0)
-        returns += declared.discount**step * actors.fleet.rewards
-        if actors.fleet.ended.all():
+        returns += declared.discount**step * actors.worlds.rewards
+        if actors.worlds.ended.all():
             break
     return returns
 

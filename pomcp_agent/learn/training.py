@@ -13,29 +13,29 @@ from typing import Any, NamedTuple
 import loky
 import numpy as np
 
+from pomcp_agent.agent.base import check_budget
 from pomcp_agent.bench.processes import process_pool
 from pomcp_agent.bench.report import mean_and_error
 from pomcp_agent.bench.suite import Entry
-from pomcp_agent.controller import check_budget
 from pomcp_agent.errors import PomcpError, check_count, import_extra
 from pomcp_agent.formats.saving import keep_earlier
+from pomcp_agent.guides.prior import Prior
+from pomcp_agent.learn.data_collection import collect, evaluate
 from pomcp_agent.learn.inputs import Encoder
-from pomcp_agent.learn.practice import practise, trial
 from pomcp_agent.model.contract import Model
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.native.rng import Stream, stream_seed
-from pomcp_agent.priors.prior import Prior
 
 MIXES = (("value", "bias"), ("value",), ("bias",), ("rollouts",), ("rollouts", "bias"))
-# Shares of the time: until the network guides the practice, until it is fixed, and to choose a mix.
+# Shares of the time: until the network guides the search, until it is fixed, and to choose a mix.
 _ALONE, _STUDY, _CHOICE = 0.1, 0.78, 0.1
 _ROUND_SECONDS = 2.0
 
 
 class Point(NamedTuple):
     seconds: float
-    steps: int  # of practice so far
-    mean_return: float  # in practice, with few simulations and some wandering
+    steps: int  # of data so far
+    mean_return: float  # while collecting, with few simulations and some wandering
     loss: float | None
 
 
@@ -78,7 +78,7 @@ def _compare(
     lanes = loky.cpu_count()
     each = seconds / 2 / -(-len(MIXES) // lanes)
     trials = [
-        pool.submit(trial, entry, result.prior.using(*mix), budget, each, seed) for mix in MIXES
+        pool.submit(evaluate, entry, result.prior.using(*mix), budget, each, seed) for mix in MIXES
     ]
     returns = [future.result() for future in trials]
     # A poor mix plays few, long episodes, so each is compared with the first on those they share.
@@ -89,7 +89,8 @@ def _compare(
     result.prior = result.prior.using(*MIXES[best])
     each = seconds / 2 / (1 if lanes > 1 else 2)
     trials = [
-        pool.submit(trial, entry, guide, budget, each, seed + 1) for guide in (result.prior, "none")
+        pool.submit(evaluate, entry, guide, budget, each, seed + 1)
+        for guide in (result.prior, "none")
     ]
     pairs = np.array(list(zip(*(future.result() for future in trials), strict=False)))
     result.with_prior, result.without_prior = pairs.mean(axis=0).tolist()
@@ -118,7 +119,7 @@ def train(
     `teacher` is a guide whose searches are imitated. The prior is judged at `budget`.
     """
     import_extra("torch", "learn")
-    from pomcp_agent.learn.imitation import Pupil
+    from pomcp_agent.learn.imitation import Imitator
     from pomcp_agent.learn.network import new_network
 
     if not (check_budget(budget) > 0 and time > 0):
@@ -133,36 +134,38 @@ def train(
     result, cores = Training(network.export(), []), loky.cpu_count()
     pause = min(_ROUND_SECONDS, time / 30)
     with one_torch_thread(), process_pool(cores) as pool:
-        pool.submit(practise, entry, teacher, simulations, 0, 0).result()  # compiles, off the clock
+        pool.submit(collect, entry, teacher, simulations, 0, 0).result()  # compiles, off the clock
         began = clock.monotonic()
 
         def assign() -> Any:
             ready = teacher == "none" and result.curve and clock.monotonic() - began > _ALONE * time
             guide = result.prior if ready else teacher
-            return pool.submit(practise, entry, guide, simulations, pause, next(seeds))
+            return pool.submit(collect, entry, guide, simulations, pause, next(seeds))
 
         first = [assign() for _ in range(cores)]
-        pupil = Pupil(network, [lesson for job in first for lesson in job.result()], seed)
+        imitator = Imitator(
+            network, [trajectory for job in first for trajectory in job.result()], seed
+        )
         jobs, losses = [assign() for _ in range(max(cores - 1, 1))], []
         try:
             while clock.monotonic() - began < _STUDY * time or not result.curve:
-                losses.append(pupil.study((clock.monotonic() - began) / (_STUDY * time)))
+                losses.append(imitator.study((clock.monotonic() - began) / (_STUDY * time)))
                 if not all(job.done() for job in jobs):
                     continue
-                lessons = [lesson for job in jobs for lesson in job.result()]
-                result.prior = pupil.prior()
+                trajectories = [trajectory for job in jobs for trajectory in job.result()]
+                result.prior = imitator.prior()
                 jobs = [assign() for _ in jobs]
-                pupil.add(lessons)
-                earned = float(np.mean([lesson.earned for lesson in lessons]))
+                imitator.add(trajectories)
+                earned = float(np.mean([trajectory.earned for trajectory in trajectories]))
                 result.curve.append(
-                    Point(clock.monotonic() - began, pupil.steps, earned, float(np.mean(losses)))
+                    Point(clock.monotonic() - began, imitator.steps, earned, float(np.mean(losses)))
                 )
                 losses.clear()
                 if out:
                     result.prior.save(out)
                 if on_progress:
                     on_progress(result.curve[-1])
-            result.prior = pupil.prior()
+            result.prior = imitator.prior()
             left = max(began + 0.98 * time - clock.monotonic() - pause, time * _CHOICE)
             _compare(pool, entry, result, budget, left, next(seeds))
         except KeyboardInterrupt:

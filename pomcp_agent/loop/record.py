@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pomcp_agent.controller import Controller
-from pomcp_agent.decision import Decision
+from pomcp_agent.agent.base import BaseAgent
+from pomcp_agent.agent.decision import Decision
 from pomcp_agent.formats.json_lines import LineWriter, read_lines
 from pomcp_agent.loop.results import Episode
 from pomcp_agent.loop.simulator import Simulator
@@ -44,7 +44,7 @@ class Recorder:
         self._path, self._source, self._on_open = Path(path).expanduser(), source, on_open
 
     @contextlib.contextmanager
-    def watching(self, agent: Controller, robot: Any) -> Iterator["Recorder"]:
+    def watching(self, agent: BaseAgent, robot: Any) -> Iterator["Recorder"]:
         declared, self._agent = agent.declaration, agent
         self._simulator = robot if isinstance(robot, Simulator) else None
         self._episode = self._steps = 0

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Any, Protocol
 
-from pomcp_agent.controller import Controller
-from pomcp_agent.decision import Decision
+from pomcp_agent.agent.base import BaseAgent
+from pomcp_agent.agent.decision import Decision
 from pomcp_agent.errors import PomcpError, check_count
 from pomcp_agent.loop.metronome import Metronome
 from pomcp_agent.loop.record import Recorder
@@ -47,7 +47,7 @@ class _Simulated:
 
 class _Loop:
     def __init__(
-        self, agent: Controller, robot: Any, rate: float | None, max_steps: int | None
+        self, agent: BaseAgent, robot: Any, rate: float | None, max_steps: int | None
     ) -> None:
         self.agent, self.given, self.results = agent, robot, Results()
         self.robot: Robot = _Simulated(robot) if isinstance(robot, Simulator) else robot
@@ -104,7 +104,7 @@ def episode_seed(seed: int, episode: int) -> int:
 
 
 def run(
-    agent: Controller,
+    agent: BaseAgent,
     robot: Robot | Simulator,
     *,
     episodes: int = 1,

@@ -1,6 +1,6 @@
 """The frame through which kernels reach a model, and one function for each request."""
 
-from pomcp_agent.model.program import invoke
+from pomcp_agent.model.compile.program import invoke
 from pomcp_agent.native.jit import inline, kernel
 from pomcp_agent.native.rng import Rng
 from pomcp_agent.native.struct import Flags, Struct

@@ -51,7 +51,7 @@ def _distinct(rows: Words) -> tuple[Words, Words]:
 class _Trial:
     def __init__(self, runtime: Runtime, seed: int, effort: int) -> None:
         self.runtime, self.effort = runtime, effort
-        self.connection = Connection(runtime, stream_seed(seed, Stream.SURVEY))
+        self.connection = Connection(runtime, stream_seed(seed, Stream.ANALYSIS))
         self.chooser = np.random.default_rng(seed)
 
     def _run(self, kernel: Any, *arguments: Any) -> Any:

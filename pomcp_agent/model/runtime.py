@@ -10,12 +10,12 @@ import numpy as np
 
 from pomcp_agent.errors import ModelError, PomcpError
 from pomcp_agent.model import call as requests
-from pomcp_agent.model import forms
 from pomcp_agent.model.call import Call
-from pomcp_agent.model.capture import Capture, Owner, is_data
+from pomcp_agent.model.compile import forms
+from pomcp_agent.model.compile.capture import Capture, Owner, is_data
+from pomcp_agent.model.compile.diagnosis import blame, explain_failure
+from pomcp_agent.model.compile.program import Compiled, Program, take_raised
 from pomcp_agent.model.contract import METHODS, Model, declare, provides, wants_steps_left
-from pomcp_agent.model.diagnosis import blame, explain_failure
-from pomcp_agent.model.program import Compiled, Program, take_raised
 from pomcp_agent.model.server import build_server
 from pomcp_agent.native.clock import NEVER
 from pomcp_agent.native.layout import LayoutError

@@ -18,7 +18,7 @@ from pomcp_agent.model.call import (
     SUCCESS,
     Call,
 )
-from pomcp_agent.model.program import Forms
+from pomcp_agent.model.compile.program import Forms
 from pomcp_agent.native.rng import draw_index
 
 _NO_LEGAL_ACTION = "no action is legal in this state; a step into it must return done=True"

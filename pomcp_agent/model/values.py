@@ -74,6 +74,15 @@ def visible_values(dynamics: Rows, rewards: Floats, discount: float, horizon: in
             sweep(*tables, values[steps - 1], values[steps])
         return values[1:]
     values = np.zeros((1, states))
-    largest = np.abs(rewards[np.isfinite(rewards)]).max(initial=0.0)
-    iterate(*tables, values[0], sweeps, _TOLERANCE * (1 - discount) * largest, NEVER)
+    scale = reward_scale(rewards[np.isfinite(rewards)])
+    iterate(*tables, values[0], sweeps, _TOLERANCE * (1 - discount) * scale, NEVER)
     return values
+
+
+def reward_scale(rewards: Floats) -> float:
+    """The size of the rewards worth planning for: the highest, or the least cost if that is more.
+
+    The largest cost would not do, since a sensible policy may never pay it.
+    """
+    least_cost = -rewards[rewards < 0].max() if (rewards < 0).any() else 0.0
+    return float(max(rewards.max(initial=0.0), least_cost))

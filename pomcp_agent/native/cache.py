@@ -13,12 +13,15 @@ import pickle
 import sys
 import tempfile
 from collections.abc import Callable
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
 import numpy as np
 import platformdirs
+import scipy
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.registry import cpu_target
@@ -29,17 +32,8 @@ FORMAT_VERSION = 1
 MAX_ENTRIES, MAX_BYTES = 1000, 2 << 30
 _CHECKSUM_BYTES = 32
 _PACKAGE = Path(__file__).parents[1]
-# The packages whose compiled code each package can call.
-_LAYERS = {
-    "native": (),
-    "model": ("native",),
-    "belief": ("native", "model"),
-    "search": ("native", "model", "belief"),
-    "offline": ("native", "model", "belief"),
-    "navigation": ("native", "model", "belief", "search"),
-    "priors": ("native", "model", "belief", "search"),
-    "guides": ("native", "model", "belief", "search", "offline"),
-}
+# numba's settings that change the machine code.
+_SETTINGS = ("OPT", "BOUNDSCHECK", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO_DEFAULT")
 
 
 def directory() -> Path:
@@ -47,28 +41,50 @@ def directory() -> Path:
 
 
 @functools.cache
+def _imports(path: Path) -> set[Path]:
+    """The files of this package that a source file imports, from the names in its bytecode."""
+    code = SourceFileLoader(path.stem, str(path)).get_code(path.stem)
+    names, found = code.co_names if code else (), set()
+    for name in names:
+        if name.startswith(f"{_PACKAGE.name}."):
+            stem = _PACKAGE.parent.joinpath(*name.split("."))
+            members = [stem / member for member in names] if stem.is_dir() else [stem]
+            found |= {file for member in members if (file := Path(f"{member}.py")).is_file()}
+    return found
+
+
+@functools.cache
 def source_digest(module: str) -> str:
-    """A hash of one of our modules' layer and of the layers that it can call into."""
-    layer = module.split(".")[1]
-    below = (layer, *_LAYERS[layer]) if layer in _LAYERS else ("search", *_LAYERS["search"])
-    files = {path for name in below for path in (_PACKAGE / name).glob("*.py")}
-    files.add(Path(str(sys.modules[module].__file__)))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()
+    """A hash of a module's source, and of all that it imports from this package."""
+    waiting, files = [Path(str(sys.modules[module].__file__))], set()
+    while waiting:
+        if (file := waiting.pop()) not in files:
+            files.add(file)
+            waiting += _imports(file)
+    return hashlib.sha256(b"".join(sorted(map(_file_digest, files)))).hexdigest()
+
+
+@functools.cache
+def _file_digest(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).digest()
 
 
 def _path(key: str) -> Path:
     processor = cpu_target.target_context.codegen().magic_tuple()
-    toolchain = (sys.version, numba.__version__, np.__version__, numba.config.BOUNDSCHECK)
-    name = hashlib.sha256(repr((FORMAT_VERSION, toolchain, processor, key)).encode()).hexdigest()
-    return directory() / f"{name[:40]}.pomcp-code"
+    versions = [library.__version__ for library in (numba, llvmlite, np, scipy)]
+    settings = [repr(getattr(numba.config, name)) for name in _SETTINGS]
+    described = (FORMAT_VERSION, sys.version, versions, settings, processor, key)
+    return directory() / f"{hashlib.sha256(repr(described).encode()).hexdigest()[:40]}.pomcp-code"
 
 
 def load(key: str) -> Any:
     """The value saved under `key`, or None if it is absent or damaged."""
     try:
-        content = _path(key).read_bytes()
+        content = (path := _path(key)).read_bytes()
     except OSError:
         return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # eviction goes by this time; many file systems keep no time of access
     checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
     return pickle.loads(payload) if hashlib.sha256(payload).digest() == checksum else None
 
@@ -88,7 +104,7 @@ def save(key: str, value: object) -> None:
                 newest[count].unlink()
 
 
-class CodeCache(NullCache):
+class _CodeCache(NullCache):
     """Takes the place of a numba dispatcher's cache."""
 
     def __init__(self, key: Callable[[], str]) -> None:
@@ -105,3 +121,8 @@ class CodeCache(NullCache):
     def save_overload(self, signature: Any, result: Any) -> None:
         if not result.library.has_dynamic_globals and not result.lifted:
             save(f"{self._key()} {signature}", result._reduce())
+
+
+def attach(dispatcher: Any, key: Callable[[], str]) -> None:
+    """Keep a numba function's machine code here."""
+    dispatcher._cache = _CodeCache(key)

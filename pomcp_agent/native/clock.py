@@ -36,7 +36,7 @@ def now() -> int:
     return time.perf_counter_ns()
 
 
-class Pacer(Struct):
+class DeadlineTimer(Struct):
     """Counts model steps, and reads the clock as often as their measured cost requires."""
 
     deadline: int
@@ -55,28 +55,28 @@ class Pacer(Struct):
 
 
 @inline
-def begin(pacer: Pacer, deadline: int) -> None:
-    pacer.deadline = deadline
-    pacer.last_read = now()
-    pacer.credit = pacer.stride = 1
-    pacer.longest_stretch *= 0.9
-    pacer.max_margin = 0.25 * (deadline - pacer.last_read)
-    pacer.expired = pacer.last_read + pacer.min_margin >= deadline or pacer.halted
+def begin(timer: DeadlineTimer, deadline: int) -> None:
+    timer.deadline = deadline
+    timer.last_read = now()
+    timer.credit = timer.stride = 1
+    timer.longest_stretch *= 0.9
+    timer.max_margin = 0.25 * (deadline - timer.last_read)
+    timer.expired = timer.last_read + timer.min_margin >= deadline or timer.halted
 
 
 @inline
-def spend(pacer: Pacer, steps: int) -> bool:
+def spend(timer: DeadlineTimer, steps: int) -> bool:
     """Account for model steps, and say whether it is time to stop."""
-    pacer.credit -= steps
-    if pacer.credit <= 0:
+    timer.credit -= steps
+    if timer.credit <= 0:
         moment = now()
-        stretch = moment - pacer.last_read + 1
-        fitting = (pacer.stride - pacer.credit) * _READ_INTERVAL_NS // stretch
-        pacer.credit = pacer.stride = max(1, min(fitting, 2 * pacer.stride, pacer.max_stride))
-        pacer.last_read = moment
+        stretch = moment - timer.last_read + 1
+        fitting = (timer.stride - timer.credit) * _READ_INTERVAL_NS // stretch
+        timer.credit = timer.stride = max(1, min(fitting, 2 * timer.stride, timer.max_stride))
+        timer.last_read = moment
         # One long stretch is usually the operating system; only repeats widen the margin far.
-        longest = pacer.longest_stretch
-        pacer.longest_stretch = max(longest, min(stretch, 2 * longest + _READ_INTERVAL_NS))
-        margin = max(pacer.min_margin, min(pacer.longest_stretch, pacer.max_margin))
-        pacer.expired = moment + margin >= pacer.deadline or pacer.halted
-    return pacer.expired
+        longest = timer.longest_stretch
+        timer.longest_stretch = max(longest, min(stretch, 2 * longest + _READ_INTERVAL_NS))
+        margin = max(timer.min_margin, min(timer.longest_stretch, timer.max_margin))
+        timer.expired = moment + margin >= timer.deadline or timer.halted
+    return timer.expired

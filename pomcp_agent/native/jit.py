@@ -1,15 +1,18 @@
 """The ways in which this package compiles a function."""
 
 import functools
+import hashlib
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import binding
 from numba.core import types
 from numba.extending import lower_builtin, register_jitable, type_callable
 
-from pomcp_agent.native.cache import CodeCache, source_digest
+from pomcp_agent.errors import PomcpError
+from pomcp_agent.native import cache
 from pomcp_agent.native.fragment import FragmentCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,12 +25,45 @@ as_bool = cast(Callable[[Any], bool], np.bool_)
 _KERNEL: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
+def require_jit(*ignored: Any) -> None:
+    if numba.config.DISABLE_JIT:
+        raise PomcpError(
+            "NUMBA_DISABLE_JIT is set, but the planner's own kernels run only when compiled. "
+            "Unset it. To debug a model as plain Python, pass compile=False (--no-compile)"
+        )
+
+
+def processor_name() -> str:
+    return str(binding.get_host_cpu_name())
+
+
+def _cached_kernel(function: Function, key: Callable[[], str]) -> Function:
+    if numba.config.DISABLE_JIT:
+        return cast(Function, require_jit)
+    dispatcher = numba.njit(nogil=True, **_KERNEL)(function)
+    cache.attach(dispatcher, key)
+    return cast(Function, dispatcher)
+
+
+def _identity(part: Any) -> Any:
+    if isinstance(part, tuple):
+        return [_identity(item) for item in part]
+    if callable(part):
+        return part.__module__, part.__qualname__, cache.source_digest(part.__module__)
+    return part
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It is cached on disk and releases the GIL."""
-    dispatcher = numba.njit(nogil=True, **_KERNEL)(function)
-    module = function.__module__
-    dispatcher._cache = CodeCache(lambda: f"{module}.{function.__name__} {source_digest(module)}")
-    return cast(Function, dispatcher)
+    return _cached_kernel(function, lambda: repr(_identity(function)))
+
+
+def composed_kernel(function: Function, parts: tuple[Any, ...]) -> Function:
+    """A kernel that closes over `parts`: numbers and module-level functions, in nested tuples."""
+    key = repr(_identity((function, parts)))
+    # The linker goes by name, so two compositions must not share theirs.
+    function.__qualname__ = f"{function.__name__}_{hashlib.sha256(key.encode()).hexdigest()[:12]}"
+    return _cached_kernel(function, lambda: key)
 
 
 def inline(function: Function) -> Function:

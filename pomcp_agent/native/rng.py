@@ -26,7 +26,7 @@ class Stream(IntEnum):
     WORLD = 0
     FILTER = 1
     SEARCH = 2
-    SURVEY = 3
+    ANALYSIS = 3
     SAMPLES = 4
 
 

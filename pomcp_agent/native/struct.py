@@ -234,10 +234,13 @@ class Plain(Struct):
         Struct.__init__(self, **fields)
 
 
-def struct_at(struct: type[Struct]) -> Any:
-    """A function with which compiled code takes an address for a struct of this class."""
-    kind = struct._numba_type_
+def address_as(kind: StructType) -> Any:
+    """A function with which compiled code takes an address for a struct of this type."""
     return intrinsic(lambda typing, address: (kind(address), lambda c, b, s, args: args[0]))
+
+
+def struct_at(struct: type[Struct]) -> Any:
+    return address_as(struct._numba_type_)
 
 
 def allocate(length: int, dtype: Any) -> NDArray[Any]:

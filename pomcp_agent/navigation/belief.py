@@ -1,14 +1,13 @@
 """The belief over a robot's pose on a map."""
 
 import math
-import time
 import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pomcp_agent.belief.base import Belief
-from pomcp_agent.belief.support import Support, publish, state_at
+from pomcp_agent.belief.base import Belief, start_deadline
+from pomcp_agent.belief.weighted_states import WeightedStates, publish, state_at
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.model import call as model
 from pomcp_agent.model.call import NO_ACTION, Call
@@ -18,9 +17,14 @@ from pomcp_agent.native.jit import as_bool, inline, kernel
 from pomcp_agent.native.struct import Floats, Struct, Words
 from pomcp_agent.native.words import address_of, copy_words, floats_at, words_at
 from pomcp_agent.navigation import scan as scans
-from pomcp_agent.navigation.cloud import MAX_PLACES, Cloud, find_places, heaviest_place
 from pomcp_agent.navigation.finding import SEEDS, SWEEPS, Finder, weigh_places
 from pomcp_agent.navigation.floor import wrapped
+from pomcp_agent.navigation.pose_particles import (
+    MAX_PLACES,
+    PoseParticles,
+    find_places,
+    heaviest_place,
+)
 from pomcp_agent.navigation.routes import Routes
 from pomcp_agent.navigation.scan import Scan
 from pomcp_agent.navigation.task import GOAL, HEADING, PLACE, STOP, X, Y
@@ -40,12 +44,12 @@ class PoseEstimate(NamedTuple):
 
 class _Filter(Struct):
     call: Call
-    support: Support
+    support: WeightedStates
     finder: Finder
     routes: Routes
     template: Words  # the words of a state that the filter does not track
     evidence: Floats
-    limit: int  # particles; the cloud has more room, for new places
+    limit: int  # particles; the arrays have more room, for new places
     fixed: bool
     particle_ns: float
     moments: Floats  # (13): the likeliest place's mean, covariance and probability
@@ -65,11 +69,11 @@ def _is_blocked(scan: Scan, distance: float) -> bool:
 
 
 @inline
-def _summarise(cloud: Cloud, moments: Floats) -> None:
-    number = heaviest_place(cloud)
-    place, total = cloud.places[number], 0.0
+def _summarise(poses: PoseParticles, moments: Floats) -> None:
+    number = heaviest_place(poses)
+    place, total = poses.places[number], 0.0
     xx = xy = xt = yy = yt = tt = 0.0
-    for particle in cloud.particles[: cloud.count]:
+    for particle in poses.particles[: poses.count]:
         total += particle.weight
         if particle.place == number:
             x, y = particle.x - place.x, particle.y - place.y
@@ -84,17 +88,17 @@ def _summarise(cloud: Cloud, moments: Floats) -> None:
 
 @kernel
 def _publish(filter: _Filter) -> None:
-    support, cloud, scan = filter.support, filter.finder.tracker.cloud, filter.finder.tracker.scan
-    support.count = cloud.count
-    for index in range(cloud.count):
-        particle, state = cloud.particles[index], state_at(support, index)
+    support, poses, scan = filter.support, filter.finder.tracker.poses, filter.finder.tracker.scan
+    support.count = poses.count
+    for index in range(poses.count):
+        particle, state = poses.particles[index], state_at(support, index)
         for word in range(GOAL, support.words):
             words_at(state)[word] = filter.template[word]
         floats_at(state)[X], floats_at(state)[Y] = particle.x, particle.y
         floats_at(state)[HEADING], words_at(state)[PLACE] = particle.heading, particle.place
         support.weights[index] = particle.weight
     publish(support, filter.call, as_bool(False))
-    _summarise(cloud, filter.moments)
+    _summarise(poses, filter.moments)
     for action in range(STOP):
         distance = scan.body.advances[action]
         support.allowed[action] = not (distance and _is_blocked(scan, distance))
@@ -116,16 +120,16 @@ def _read_goal(filter: _Filter, beams: int) -> None:
 def _adopt(filter: _Filter, count: int) -> None:
     """Take the first states and weights of the support for the particles."""
     finder, support = filter.finder, filter.support
-    cloud = finder.tracker.cloud
+    poses = finder.tracker.poses
     for index in range(count):
-        particle, state = cloud.particles[index], floats_at(state_at(support, index))
+        particle, state = poses.particles[index], floats_at(state_at(support, index))
         particle.x, particle.y, particle.heading = state[X], state[Y], wrapped(state[HEADING])
         particle.weight = support.weights[index]
     copy_words(address_of(filter.template, 0), state_at(support, 0), support.words)
     filter.template[GOAL] = min(max(filter.template[GOAL], 0), filter.routes.goals - 1)
-    filter.template[_STEPS_LEFT], cloud.count, finder.tracker.occupied_bins = NEVER, count, count
+    filter.template[_STEPS_LEFT], poses.count, finder.tracker.occupied_bins = NEVER, count, count
     finder.views_left, finder.tracker.scan.hits = 0, 0
-    find_places(cloud)
+    find_places(poses)
     _publish(filter)
 
 
@@ -149,7 +153,7 @@ def _update(filter: _Filter, observed: bool, deadline: int) -> bool:
     count = filter.limit if filter.fixed else wanted_count(tracker)
     count = min(max(int(min(count, affordable)), _LEAST_PARTICLES), filter.limit)
     track(tracker, count)
-    find_places(tracker.cloud)
+    find_places(tracker.poses)
     spent = now() - began
     filter.particle_ns = min(max(spent / count, 0.9 * filter.particle_ns), 1.5 * filter.particle_ns)
     displaced = weigh_places(finder, deadline - spent // 4)
@@ -172,10 +176,10 @@ class PoseBelief(Belief):
         call, self._body, self._grid = self._connection.call, world.body, world.grid
         self._knows_start = world.start is not None
         self._tracker = Tracker(
-            Cloud(limit + MAX_PLACES * SEEDS), Scan(world.floor, world.body), call.rng
+            PoseParticles(limit + MAX_PLACES * SEEDS), Scan(world.floor, world.body), call.rng
         )
-        self._finder = Finder(self._tracker, world.atlas)
-        self._start_window = None if budget is None else int(max(40 * budget, 0.2) * 1e9)
+        self._finder = Finder(self._tracker, world.range_table)
+        self._budget = budget
         self._filter = _Filter(
             call=call,
             support=self.support,
@@ -219,11 +223,11 @@ class PoseBelief(Belief):
         self.support.allowed[STOP] = not (self.lost and self._finder.sweeps < SWEEPS)
 
     def _start(self, observed: bool) -> bool:
-        finder, window = self._finder, self._start_window
+        finder = self._finder
         finder.lost, finder.cursor, finder.sweeps = not self._knows_start, 0, 0
         finder.usual_misses = self._body.outliers + 0.01
         self._connection.run(_draw_prior, self._filter, min(self._filter.limit, _FIRST_PARTICLES))
-        deadline = NEVER if window is None else time.perf_counter_ns() + window
+        deadline = start_deadline(self._budget)
         return observed and self._advance(NO_ACTION, observed, deadline)
 
     def _advance(self, action: int, observed: bool, deadline: int) -> bool:

@@ -11,10 +11,10 @@ import numpy as np
 from pomcp_agent.native.clock import now
 from pomcp_agent.native.jit import inline, kernel
 from pomcp_agent.native.struct import Flags, Struct, allocate
-from pomcp_agent.navigation import atlas as atlases
-from pomcp_agent.navigation.atlas import CAP, DIRECTIONS, Atlas, Query
-from pomcp_agent.navigation.cloud import MAX_PLACES, REST, Cloud, is_near, reweigh
+from pomcp_agent.navigation import range_table as atlases
 from pomcp_agent.navigation.floor import clearance_at, to_cells, wrapped
+from pomcp_agent.navigation.pose_particles import MAX_PLACES, REST, PoseParticles, is_near, reweigh
+from pomcp_agent.navigation.range_table import CAP, DIRECTIONS, Query, RangeTable
 from pomcp_agent.navigation.scan import misses, refined
 from pomcp_agent.navigation.tracking import Tracker, three_normals
 
@@ -29,7 +29,7 @@ LEAST_BEAMS = 3
 
 class Finder(Struct):
     tracker: Tracker
-    atlas: Atlas
+    range_table: RangeTable
     query: Query
     scores: Flags  # (_PAGE * DIRECTIONS)
     least: Flags  # (_PAGE)
@@ -41,9 +41,11 @@ class Finder(Struct):
     views_left: int  # to look through
     best_score: int
 
-    def __init__(self, tracker: Tracker, atlas: Atlas) -> None:
+    def __init__(self, tracker: Tracker, range_table: RangeTable) -> None:
         scores, least = allocate(_PAGE * DIRECTIONS, "u1"), allocate(_PAGE, "u1")
-        super().__init__(tracker=tracker, atlas=atlas, query=Query(), scores=scores, least=least)
+        super().__init__(
+            tracker=tracker, range_table=range_table, query=Query(), scores=scores, least=least
+        )
 
 
 @inline
@@ -53,21 +55,21 @@ def _odds(finder: Finder, extra_misses: int) -> float:
 
 
 @inline
-def _drop_negligible(cloud: Cloud) -> None:
+def _drop_negligible(poses: PoseParticles) -> None:
     most = 0.0
-    for place in cloud.places[: cloud.place_count]:
+    for place in poses.places[: poses.place_count]:
         most = max(most, place.weight * place.scratch)
-    for place in cloud.places[: cloud.place_count]:
+    for place in poses.places[: poses.place_count]:
         place.scratch = (
             place.scratch / most if place.weight * place.scratch >= _NEGLIGIBLE * most else 0.0
         )
-    reweigh(cloud)
+    reweigh(poses)
 
 
 @inline
-def _move_place(cloud: Cloud, number: int, x: float, y: float, heading: float) -> None:
-    place = cloud.places[number]
-    for particle in cloud.particles[: cloud.count]:
+def _move_place(poses: PoseParticles, number: int, x: float, y: float, heading: float) -> None:
+    place = poses.places[number]
+    for particle in poses.particles[: poses.count]:
         if particle.place == number:
             particle.x, particle.y = particle.x + x - place.x, particle.y + y - place.y
             particle.heading = wrapped(particle.heading + heading - place.heading)
@@ -76,8 +78,8 @@ def _move_place(cloud: Cloud, number: int, x: float, y: float, heading: float) -
 
 @kernel
 def _judge(finder: Finder, deadline: int) -> None:
-    scan, cloud, fewest = finder.tracker.scan, finder.tracker.cloud, 1 << 30
-    places, most = cloud.places[: cloud.place_count], 0.0
+    scan, poses, fewest = finder.tracker.scan, finder.tracker.poses, 1 << 30
+    places, most = poses.places[: poses.place_count], 0.0
     for place in places:
         most = max(most, place.weight)
     for number, place in enumerate(places):
@@ -88,7 +90,7 @@ def _judge(finder: Finder, deadline: int) -> None:
             if not is_near(place, x, y, heading, 0.1) and (
                 misses(scan, place.x, place.y, place.heading) > place.misses + 2
             ):
-                _move_place(cloud, number, x, y, heading)
+                _move_place(poses, number, x, y, heading)
             fewest = min(fewest, place.misses)
     for place in places:
         place.misses = fewest if place.misses < 0 else place.misses
@@ -97,15 +99,15 @@ def _judge(finder: Finder, deadline: int) -> None:
         )
         place.scratch = _odds(finder, place.misses - fewest) * healed
     finder.fewest_misses = fewest
-    finder.lost |= cloud.places[REST].weight > 0.01 * most
-    _drop_negligible(cloud)
+    finder.lost |= poses.places[REST].weight > 0.01 * most
+    _drop_negligible(poses)
 
 
 @inline
 def _is_held(finder: Finder, x: float, y: float, heading: float) -> bool:
     """Whether a place near the pose is as good as any. One that is not may be a poor fit of it."""
-    cloud, held = finder.tracker.cloud, False
-    for place in cloud.places[: cloud.place_count]:
+    poses, held = finder.tracker.poses, False
+    for place in poses.places[: poses.place_count]:
         good = place.weight > 0.5 and place.misses <= finder.fewest_misses + 1
         held |= good and is_near(place, x, y, heading, 0.3)
     return held
@@ -113,25 +115,25 @@ def _is_held(finder: Finder, x: float, y: float, heading: float) -> bool:
 
 @inline
 def _make_room(finder: Finder, weight: float) -> bool:
-    """Drop the lightest place if the cloud is full and that one is lighter."""
-    cloud, lightest = finder.tracker.cloud, 0
-    while cloud.place_count == MAX_PLACES or cloud.count + SEEDS > len(cloud.particles):
-        for number in range(cloud.place_count):
-            cloud.places[number].scratch = 1.0
-            if number == 0 or cloud.places[number].weight < cloud.places[lightest].weight:
+    """Drop the lightest place if there is no room and that one is lighter."""
+    poses, lightest = finder.tracker.poses, 0
+    while poses.place_count == MAX_PLACES or poses.count + SEEDS > len(poses.particles):
+        for number in range(poses.place_count):
+            poses.places[number].scratch = 1.0
+            if number == 0 or poses.places[number].weight < poses.places[lightest].weight:
                 lightest = number
-        if cloud.places[lightest].weight > 0.9 * weight:
+        if poses.places[lightest].weight > 0.9 * weight:
             return False
-        cloud.places[lightest].scratch = 0.0
-        reweigh(cloud)
+        poses.places[lightest].scratch = 0.0
+        reweigh(poses)
     return True
 
 
 @kernel
 def _consider(finder: Finder, view: int, direction: int) -> bool:
     """Add a place for a match, if it is credible. Returns whether it displaced the belief."""
-    tracker, scan, cloud = finder.tracker, finder.tracker.scan, finder.tracker.cloud
-    x, y, heading = atlases.pose_of(finder.atlas, scan.floor, scan.body, view, direction)
+    tracker, scan, poses = finder.tracker, finder.tracker.scan, finder.tracker.poses
+    x, y, heading = atlases.pose_of(finder.range_table, scan.floor, scan.body, view, direction)
     if _is_held(finder, x, y, heading):
         return False
     x, y, heading = refined(scan, x, y, heading, 0.08)
@@ -146,7 +148,7 @@ def _consider(finder: Finder, view: int, direction: int) -> bool:
     if weight < _NEGLIGIBLE:
         return False
     gain = max(lead, 0)
-    for place in cloud.places[: cloud.place_count]:
+    for place in poses.places[: poses.place_count]:
         behind = place.misses - finder.fewest_misses
         place.scratch = _odds(finder, behind + gain) / _odds(finder, behind)
         if is_near(place, x, y, heading, 1.0):
@@ -154,17 +156,17 @@ def _consider(finder: Finder, view: int, direction: int) -> bool:
                 return False
             place.scratch = 0.0  # the new fit takes over from it
     finder.fewest_misses, finder.lost = finder.fewest_misses - gain, True
-    reweigh(cloud)
+    reweigh(poses)
     if _make_room(finder, weight):
-        place = cloud.places[cloud.place_count]
+        place = poses.places[poses.place_count]
         place.x, place.y, place.heading = x, y, wrapped(heading)
         place.weight, place.misses = weight, missed
-        for particle in cloud.particles[cloud.count : cloud.count + SEEDS]:
+        for particle in poses.particles[poses.count : poses.count + SEEDS]:
             east, north, turn = three_normals(tracker)
             particle.x, particle.y = x + 0.02 * east, y + 0.02 * north
             particle.heading = wrapped(heading + 0.01 * turn)
-            particle.weight, particle.place = weight / SEEDS, cloud.place_count
-        cloud.count, cloud.place_count = cloud.count + SEEDS, cloud.place_count + 1
+            particle.weight, particle.place = weight / SEEDS, poses.place_count
+        poses.count, poses.place_count = poses.count + SEEDS, poses.place_count + 1
     return displaced
 
 
@@ -179,7 +181,7 @@ def _least_at(scores: Flags, first: int, count: int) -> int:
 @inline
 def _strike_out(finder: Finder, views: int, view: int, direction: int) -> None:
     """A match that has been tried, and its neighbours, which would be refined to the same pose."""
-    us, vs = finder.atlas.us[finder.cursor :], finder.atlas.vs[finder.cursor :]
+    us, vs = finder.range_table.us[finder.cursor :], finder.range_table.vs[finder.cursor :]
     scores, apart = finder.scores, _NEIGHBOURING * finder.tracker.scan.floor.per_metre
     for other in range(views):
         if max(abs(us[other] - us[view]), abs(vs[other] - vs[view])) < apart:
@@ -191,11 +193,11 @@ def _strike_out(finder: Finder, views: int, view: int, direction: int) -> None:
 
 @inline
 def _look_through_page(finder: Finder, deadline: int) -> bool:
-    atlas, scores, least, displaced = finder.atlas, finder.scores, finder.least, False
-    views = min(_PAGE, len(atlas.us) - finder.cursor)
+    range_table, scores, least, displaced = finder.range_table, finder.scores, finder.least, False
+    views = min(_PAGE, len(range_table.us) - finder.cursor)
     for view in range(views):
         least[view] = atlases.score_view(
-            atlas, finder.query, finder.cursor + view, scores, view * DIRECTIONS
+            range_table, finder.query, finder.cursor + view, scores, view * DIRECTIONS
         )
     for _ in range(_TRIES_PER_PAGE):
         view = _least_at(least, 0, views)
@@ -205,7 +207,7 @@ def _look_through_page(finder: Finder, deadline: int) -> bool:
         direction = _least_at(scores, view * DIRECTIONS, DIRECTIONS)
         displaced |= _consider(finder, finder.cursor + view, direction)
         _strike_out(finder, views, view, direction)
-    finder.cursor = (finder.cursor + views) % len(atlas.us)
+    finder.cursor = (finder.cursor + views) % len(range_table.us)
     finder.views_left -= views
     return displaced
 
@@ -213,25 +215,25 @@ def _look_through_page(finder: Finder, deadline: int) -> bool:
 @kernel
 def weigh_places(finder: Finder, deadline: int) -> bool:
     """Returns whether a place elsewhere has displaced the belief."""
-    scan, cloud, displaced = finder.tracker.scan, finder.tracker.cloud, False
+    scan, poses, displaced = finder.tracker.scan, finder.tracker.poses, False
     if scan.usable < LEAST_BEAMS:
         return False
     _judge(finder, deadline)
     usual = finder.usual_misses * scan.usable
     doubtful = finder.fewest_misses > usual + 2.5 * math.sqrt(usual) + 1
     if finder.views_left <= 0 and (doubtful or finder.lost):
-        finder.views_left = len(finder.atlas.us)
+        finder.views_left = len(finder.range_table.us)
     if finder.views_left > 0:
-        atlases.pose_query(finder.query, finder.atlas, scan)
+        atlases.pose_query(finder.query, finder.range_table, scan)
         finder.best_score = 255
         while finder.views_left > 0 and now() < deadline:
             if _look_through_page(finder, deadline):
-                displaced, finder.views_left, finder.sweeps = True, len(finder.atlas.us), 0
-        for place in cloud.places[: cloud.place_count]:
+                displaced, finder.views_left, finder.sweeps = True, len(finder.range_table.us), 0
+        for place in poses.places[: poses.place_count]:
             place.scratch = 1.0
-        _drop_negligible(cloud)
+        _drop_negligible(poses)
         finder.sweeps += finder.views_left <= 0
-        finder.lost &= finder.sweeps < SWEEPS or cloud.place_count > MAX_PLACES // 2
+        finder.lost &= finder.sweeps < SWEEPS or poses.place_count > MAX_PLACES // 2
     if finder.views_left <= 0:
         finder.usual_misses += 0.05 * (finder.fewest_misses / scan.usable - finder.usual_misses)
     return displaced

@@ -7,8 +7,8 @@ import numpy as np
 from pomcp_agent.native.jit import inline, kernel
 from pomcp_agent.native.rng import Rng, draw, scramble
 from pomcp_agent.native.struct import Flags, Floats, Struct, allocate
-from pomcp_agent.navigation.cloud import MAX_PLACES, Cloud, kld_count
 from pomcp_agent.navigation.floor import cell_clearance, tightest, to_cells
+from pomcp_agent.navigation.pose_particles import MAX_PLACES, PoseParticles, kld_count
 from pomcp_agent.navigation.scan import Scan, misfit
 
 _NORMALS, _BINS = 4096, 1 << 14
@@ -20,7 +20,7 @@ _IN_A_WALL = 4.0
 
 
 class Tracker(Struct):
-    cloud: Cloud
+    poses: PoseParticles
     scan: Scan
     rng: Rng
     normals: Floats  # (_NORMALS): looking one up is several times cheaper than drawing it
@@ -32,11 +32,11 @@ class Tracker(Struct):
     turn: float
     measured: bool
 
-    def __init__(self, cloud: Cloud, scan: Scan, rng: Rng) -> None:
+    def __init__(self, poses: PoseParticles, scan: Scan, rng: Rng) -> None:
         half = np.random.default_rng(0).standard_normal(_NORMALS // 2)
         normals = np.r_[half, -half] / np.sqrt(np.mean(half**2))
         super().__init__(
-            cloud=cloud, scan=scan, rng=rng, normals=normals, bins=allocate(_BINS, "u1")
+            poses=poses, scan=scan, rng=rng, normals=normals, bins=allocate(_BINS, "u1")
         )
 
 
@@ -49,50 +49,50 @@ def three_normals(tracker: Tracker) -> tuple[float, float, float]:
 @inline
 def wanted_count(tracker: Tracker) -> int:
     """KLD sampling: the count follows how many bins the last prediction spread over."""
-    return max(kld_count(tracker.occupied_bins), _LEAST_PER_PLACE * tracker.cloud.place_count)
+    return max(kld_count(tracker.occupied_bins), _LEAST_PER_PLACE * tracker.poses.place_count)
 
 
 @inline
 def _resample(tracker: Tracker, count: int) -> None:
     """Into `spares`. Half the draws are shared evenly between places, so that none starves."""
-    cloud, total, places, begin, drawn = tracker.cloud, 0.0, 0, 0, 0
+    poses, total, places, begin, drawn = tracker.poses, 0.0, 0, 0, 0
     for number in range(MAX_PLACES + 1):
-        if number < cloud.place_count or (number == MAX_PLACES and cloud.places[number].weight):
-            total, places = total + cloud.places[number].weight, places + 1
+        if number < poses.place_count or (number == MAX_PLACES and poses.places[number].weight):
+            total, places = total + poses.places[number].weight, places + 1
     share = 0.0
-    while begin < cloud.count:
-        number, end, mass = cloud.particles[begin].place, begin, 0.0
-        while end < cloud.count and cloud.particles[end].place == number:
-            mass, end = mass + cloud.particles[end].weight, end + 1
+    while begin < poses.count:
+        number, end, mass = poses.particles[begin].place, begin, 0.0
+        while end < poses.count and poses.particles[end].place == number:
+            mass, end = mass + poses.particles[end].weight, end + 1
         share += 0.5 * mass / total + 0.5 / places
-        draws = (count if end == cloud.count else min(int(share * count), count)) - drawn
+        draws = (count if end == poses.count else min(int(share * count), count)) - drawn
         position, source = draw(tracker.rng) * mass / max(draws, 1), begin
         for index in range(drawn, drawn + draws):
-            while position >= cloud.particles[source].weight and source + 1 < end:
-                position, source = position - cloud.particles[source].weight, source + 1
-            cloud.spares[index] = cloud.particles[source]
-            cloud.spares[index].weight = mass / (total * draws)
+            while position >= poses.particles[source].weight and source + 1 < end:
+                position, source = position - poses.particles[source].weight, source + 1
+            poses.spares[index] = poses.particles[source]
+            poses.spares[index].weight = mass / (total * draws)
             position += mass / draws
         begin, drawn = end, drawn + draws
-    cloud.count = count
+    poses.count = count
 
 
 @inline
-def _share_out(cloud: Cloud) -> None:
+def _share_out(poses: PoseParticles) -> None:
     """Turn the costs in `spares` into weights within each place, and keep the place's total."""
     begin = 0
-    while begin < cloud.count:
-        number, end, least, mass, total = cloud.particles[begin].place, begin, math.inf, 0.0, 0.0
-        while end < cloud.count and cloud.particles[end].place == number:
-            least, mass = min(least, cloud.spares[end].weight), mass + cloud.particles[end].weight
+    while begin < poses.count:
+        number, end, least, mass, total = poses.particles[begin].place, begin, math.inf, 0.0, 0.0
+        while end < poses.count and poses.particles[end].place == number:
+            least, mass = min(least, poses.spares[end].weight), mass + poses.particles[end].weight
             end += 1
         for index in range(begin, end):
-            cloud.particles[index].weight = math.exp(
-                np.float32(max(least - cloud.spares[index].weight, -60.0))
+            poses.particles[index].weight = math.exp(
+                np.float32(max(least - poses.spares[index].weight, -60.0))
             )
-            total += cloud.particles[index].weight
+            total += poses.particles[index].weight
         for index in range(begin, end):
-            cloud.particles[index].weight *= mass / total
+            poses.particles[index].weight *= mass / total
         begin = end
 
 
@@ -114,7 +114,7 @@ def _near_zero(angle: float) -> tuple[float, float]:
 
 @kernel
 def track(tracker: Tracker, count: int) -> None:
-    cloud, scan = tracker.cloud, tracker.scan
+    poses, scan = tracker.poses, tracker.scan
     floor, body, bins, occupied = scan.floor, scan.body, tracker.bins, 0
     _resample(tracker, count)
     length = math.hypot(tracker.ahead, tracker.left)
@@ -125,7 +125,7 @@ def track(tracker: Tracker, count: int) -> None:
     known_heading, cos, sin = math.inf, 1.0, 0.0
     bins.fill(0)
     for index in range(count):
-        source, particle = cloud.spares[index], cloud.particles[index]
+        source, particle = poses.spares[index], poses.particles[index]
         first, second, third = three_normals(tracker)
         swerve, stretch = turn_noise * first, 1 + body.distance_noise * second
         ahead = stretch * (tracker.ahead - 0.5 * swerve * tracker.left) + _JITTER_METRES * second
@@ -156,4 +156,4 @@ def track(tracker: Tracker, count: int) -> None:
         cost = sharpness * misfit(scan, u, v, along, across, scan.tolerance)
         source.weight = cost + _IN_A_WALL * (room < 0)
     tracker.occupied_bins = occupied
-    _share_out(cloud)
+    _share_out(poses)

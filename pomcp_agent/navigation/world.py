@@ -18,7 +18,7 @@ from pomcp_agent.model.contract import Model
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.native.rng import Rng
 from pomcp_agent.native.struct import Floats
-from pomcp_agent.navigation.atlas import Atlas
+from pomcp_agent.navigation.active_localization import ActiveLocalizationGuide
 from pomcp_agent.navigation.belief import PoseBelief
 from pomcp_agent.navigation.body import Body, scanner_at
 from pomcp_agent.navigation.finding import LEAST_BEAMS
@@ -32,7 +32,7 @@ from pomcp_agent.navigation.floor import (
     to_metres,
     wrapped,
 )
-from pomcp_agent.navigation.lookout import LookoutGuide
+from pomcp_agent.navigation.range_table import RangeTable
 from pomcp_agent.navigation.routes import FAR, Routes, plan_routes, steps_to
 from pomcp_agent.navigation.task import MOVES, STOP, Task, worth
 
@@ -51,7 +51,7 @@ _TABLES = {
     "grid": (),
     "floor": (),
     "routes": ("radius", "goal", "start"),
-    "atlas": ("radius", "mount", "max_range"),
+    "range_table": ("radius", "mount", "max_range"),
 }
 
 
@@ -175,8 +175,8 @@ class MapWorld(Model):
         )
 
     @cached_property
-    def atlas(self) -> Atlas:
-        return Atlas.of(self.floor, self.body)
+    def range_table(self) -> RangeTable:
+        return RangeTable.of(self.floor, self.body)
 
     @cached_property
     def goals(self) -> Floats:
@@ -316,8 +316,8 @@ class MapWorld(Model):
         )
         return rough
 
-    def guide(self) -> LookoutGuide:
-        return LookoutGuide(self.floor, self.body, self.routes, self.task)
+    def guide(self) -> ActiveLocalizationGuide:
+        return ActiveLocalizationGuide(self.floor, self.body, self.routes, self.task)
 
     def own_belief(self, runtime: Runtime, particles: int | None, budget: float | None) -> Belief:
         return PoseBelief(runtime, self, particles, budget)

@@ -11,7 +11,7 @@ from pomcp_agent.native.struct import Floats
 from pomcp_agent.offline.problem import Problem
 from pomcp_agent.offline.workspace import Workspace, expand
 
-_TOLERANCE = 1e-8  # of the range of values
+_TOLERANCE = 1e-8  # of `Problem.unit`
 
 
 class Initial:

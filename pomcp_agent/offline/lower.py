@@ -4,9 +4,9 @@ import numpy as np
 
 from pomcp_agent.native.jit import as_int, inline, kernel
 from pomcp_agent.native.struct import Floats, Singles, Struct, Words
-from pomcp_agent.offline import pages
+from pomcp_agent.offline import alpha_storage
+from pomcp_agent.offline.alpha_storage import NO_SLOT
 from pomcp_agent.offline.blocks import Blocks, place_in, size_of
-from pomcp_agent.offline.pages import NO_SLOT
 from pomcp_agent.offline.vectors import LIGHT, Vectors, add, best_at, row_of, scan
 from pomcp_agent.offline.workspace import Workspace, dot, expand
 
@@ -58,25 +58,25 @@ class Lower(Struct):
 def _prune(lower: Lower, block: int) -> None:
     """Keep the vectors that are best at some witness, or that a recent backup built on."""
     store, size = lower.vectors.store, size_of(lower.blocks, block)
-    slot = pages.first_slot(store, block)
+    slot = alpha_storage.first_slot(store, block)
     for _ in range(store.chains[block].count):
         row, count = row_of(lower.vectors, block, slot), 0
         for place in range(size):
             store.places[count], store.factors[count] = place, lower.witnesses[row + place]
             count += store.factors[count] > 0
         store.uses[scan(lower.vectors, block, count) if count else slot] += 1
-        slot = pages.next_slot(store, slot)
-    slot = pages.first_slot(store, block)
-    for _ in range(pages.reopen(store, block)):
-        target = pages.retain(store, block, slot)
+        slot = alpha_storage.next_slot(store, slot)
+    slot = alpha_storage.first_slot(store, block)
+    for _ in range(alpha_storage.reopen(store, block)):
+        target = alpha_storage.retain(store, block, slot)
         if target != NO_SLOT:
             source, row = row_of(lower.vectors, block, slot), row_of(lower.vectors, block, target)
             lower.vectors.actions[target] = lower.vectors.actions[slot]
             for place in range(size):
                 lower.vectors.values[row + place] = lower.vectors.values[source + place]
                 lower.witnesses[row + place] = lower.witnesses[source + place]
-        slot = pages.next_slot(store, slot)
-    pages.schedule_pruning(store, block, _GROWTH)
+        slot = alpha_storage.next_slot(store, slot)
+    alpha_storage.schedule_pruning(store, block, _GROWTH)
 
 
 @inline
@@ -174,6 +174,6 @@ def back_up(lower: Lower, start: int, end: int, ceilings: Floats) -> float:
         return 0.0
     _build(lower, block, winner, choices)
     _add_draft(lower, block, winner, start, end)
-    if pages.pruning_due(lower.vectors.store, block):
+    if alpha_storage.pruning_due(lower.vectors.store, block):
         _prune(lower, block)
     return best - present

@@ -68,7 +68,7 @@ class _Finite:
         if problem.first_observations is not None:
             nodes = machine.successors[0, problem.first_observations]
         value = float(values[nodes[roots.row_of_entries()], roots.columns] @ roots.probabilities)
-        if value < problem.value_range[0] - 1e-6 * problem.unit:
+        if value < problem.value_range[0] - 1e-6 * problem.value_span:
             raise PomcpError("the policy can take an action in a state where it is not legal")
         return value
 

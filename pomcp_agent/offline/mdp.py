@@ -56,7 +56,8 @@ def policy_iteration(model: Model) -> MdpSolution:
         system = (sparse.eye_array(problem.states) - step).tocsc()
         values = np.atleast_1d(linalg.spsolve(system, problem.rewards[policy, states]))
         options, done = problem.action_values(values), done + 1
-        better = options.max(axis=0) > options[policy, states] + 1e-12 * problem.unit
+        held = options[policy, states]
+        better = options.max(axis=0) > held + 1e-12 * max(problem.unit, np.abs(held).max())
         if not better.any():
             return MdpSolution(values, policy, done)
         policy = np.where(better, options.argmax(axis=0), policy)

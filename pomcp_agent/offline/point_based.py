@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pomcp_agent.native.clock import now
-from pomcp_agent.native.lanes import LANES
+from pomcp_agent.native.simd import LANES
 from pomcp_agent.offline import lower as below
 from pomcp_agent.offline import points as point_sets
 from pomcp_agent.offline import trials as trial_kernels

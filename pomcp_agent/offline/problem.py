@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.model.sparse import Matrix
 from pomcp_agent.model.tables import TableModel
+from pomcp_agent.model.values import reward_scale
 from pomcp_agent.native.struct import Floats, Indices, Words
 
 MAX_STATES = 1_000_000
@@ -78,20 +79,28 @@ class Problem:
     def states(self) -> int:
         return int(self.rewards.shape[1])
 
+    @property
+    def _steps(self) -> float:
+        return min(1 / (1 - self.discount) if self.discount < 1 else np.inf, self.horizon or np.inf)
+
     @cached_property
     def value_range(self) -> tuple[float, float]:
         """No legal policy earns less or more."""
-        forever = 1 / (1 - self.discount) if self.discount < 1 else np.inf
-        steps = min(forever, self.horizon or np.inf)
+        steps = self._steps
         return steps * min(0.0, self.rewards.min()), steps * max(0.0, self.rewards.max())
 
     @cached_property
-    def unit(self) -> float:
+    def value_span(self) -> float:
         return float(np.ptp(self.value_range)) or 1.0
 
     @cached_property
+    def unit(self) -> float:
+        """The size of the values worth having, which tolerances follow."""
+        return self._steps * reward_scale(self.rewards) or 1.0
+
+    @cached_property
     def penalised_rewards(self) -> Floats:
-        return np.where(self.allowed, self.rewards, -_ILLEGAL * self.unit)
+        return np.where(self.allowed, self.rewards, -_ILLEGAL * self.value_span)
 
     def _rows_of(self, action: int) -> slice:
         return slice(action * self.states, (action + 1) * self.states)

@@ -11,8 +11,8 @@ from pomcp_agent.model.runtime import Connection, Runtime
 from pomcp_agent.model.tables import Entries, TableModel
 from pomcp_agent.native import cache
 from pomcp_agent.native.struct import Floats, Words
-from pomcp_agent.offline.census import START, SUCCEEDED, Census, take_census
 from pomcp_agent.offline.problem import too_large
+from pomcp_agent.offline.reachability import START, SUCCEEDED, Reachability, sample_reachable
 
 MAX_PAIRS = 500_000  # of a state and an action
 _SECONDS = 60.0
@@ -54,17 +54,17 @@ class SampledModel(TableModel):
     Where an observation depends on the state left, the states between carry it along.
     """
 
-    def __init__(self, runtime: Runtime, census: Census) -> None:
-        self.census, declared = census, runtime.declaration
-        own, actions = census.legal.shape
-        row, after, seen = census.outcomes.T
+    def __init__(self, runtime: Runtime, reachable: Reachability) -> None:
+        self.reachable, declared = reachable, runtime.declaration
+        own, actions = reachable.legal.shape
+        row, after, seen = reachable.outcomes.T
         origin, action = np.divmod(row, actions)
         going = (row != START) & (after >= 0)
         self.carries_observations = not runtime.has("log_likelihood") and _depends_on_origin(
-            origin[going], (after * actions + action)[going], seen[going], census.counts[going]
+            origin[going], (after * actions + action)[going], seen[going], reachable.counts[going]
         )
-        base, target, width = np.arange(own), after.copy(), len(census.observations)
-        names = [runtime.show_state(runtime.state.read(s.ctypes.data)) for s in census.states]
+        base, target, width = np.arange(own), after.copy(), len(reachable.observations)
+        names = [runtime.show_state(runtime.state.read(s.ctypes.data)) for s in reachable.states]
         if self.carries_observations:
             pairs, inverse = np.unique((after * width + seen)[going], return_inverse=True)
             base, target[going] = np.append(base, pairs // width), own + inverse
@@ -82,15 +82,15 @@ class SampledModel(TableModel):
         source = np.repeat(np.arange(len(base)), lengths[base])
         shifts = np.cumsum(lengths[base]) - np.cumsum(lengths)[base]
         used = stepped[np.arange(len(source)) - shifts[source]]
-        counts = census.counts[used]
+        counts = reachable.counts[used]
         moves, inverse = _frequencies(action[used] * size + source, target[used], counts)
-        means = np.bincount(inverse, census.rewards[used]) / np.bincount(inverse, counts)
+        means = np.bincount(inverse, reachable.rewards[used]) / np.bincount(inverse, counts)
         first = row == START
         arrivals = (action * size + target)[~first]
-        sensor = _frequencies(arrivals, seen[~first], census.counts[~first])[0]
-        first_sensor = _frequencies(after[first], seen[first], census.counts[first])[0]
-        start = np.bincount(after[first], census.counts[first], size)
-        legal = np.vstack((census.legal[base], np.ones((len(endings), actions), bool)))
+        sensor = _frequencies(arrivals, seen[~first], reachable.counts[~first])[0]
+        first_sensor = _frequencies(after[first], seen[first], reachable.counts[first])[0]
+        start = np.bincount(after[first], reachable.counts[first], size)
+        legal = np.vstack((reachable.legal[base], np.ones((len(endings), actions), bool)))
         listed = declared.observations
         super().__init__(
             states=[*names, *endings],
@@ -111,8 +111,8 @@ class SampledModel(TableModel):
 
     def _stated_sensor(self, runtime: Runtime, counted: Entries, size: int) -> Entries:
         """The model's own likelihood, where it has one and it is affordable."""
-        census, (own, actions) = self.census, self.census.legal.shape
-        cells = own * actions * len(census.observations)
+        reachable, (own, actions) = self.reachable, self.reachable.legal.shape
+        cells = own * actions * len(reachable.observations)
         if not runtime.has("log_likelihood") or cells > _MAX_LIKELIHOODS:
             return counted
         connection, ending = Connection(runtime, 0), counted.rows % size >= own
@@ -120,14 +120,14 @@ class SampledModel(TableModel):
         reached = np.unique(counted.rows[~ending])
         for action in range(actions):
             rows = reached[reached // size == action]
-            table = np.zeros((len(rows), len(census.observations)))
-            states, run = census.states[rows % size], connection.run
+            table = np.zeros((len(rows), len(reachable.observations)))
+            states, run = reachable.states[rows % size], connection.run
             run(
                 sampling.tabulate_likelihood,
                 connection.call,
                 action,
                 states,
-                census.observations,
+                reachable.observations,
                 table,
             )
             if not (table.sum(axis=1) > 0).all():
@@ -144,16 +144,17 @@ def try_tabulating(runtime: Runtime, max_pairs: int, seconds: float) -> TableMod
     if not runtime.observation.discrete:
         return "its observations are real numbers"
     max_states = max_pairs // len(runtime.declaration.actions)
-    key = f"census {runtime.fingerprint} {cache.source_digest(__name__)}"
-    census = cache.load(key) or cache.load(f"{key} {seconds}")
-    if census is None:
-        census = take_census(runtime, max_states, seconds)
-        if isinstance(census, str):
-            return census
-        cache.save(f"{key} {seconds}" if census.hurried else key, census)
-    if len(census.states) > max_states:
-        return f"it has {len(census.states):,} reachable states"
-    return SampledModel(runtime, census)
+    key = f"reachable {runtime.fingerprint} {cache.source_digest(__name__)}"
+    reachable = cache.load(key)
+    if reachable is None:
+        reachable = sample_reachable(runtime, max_states, seconds)
+        if isinstance(reachable, str):
+            return reachable
+        if not reachable.hurried:
+            cache.save(key, reachable)
+    if len(reachable.states) > max_states:
+        return f"it has {len(reachable.states):,} reachable states"
+    return SampledModel(runtime, reachable)
 
 
 def tables_for(runtime: Runtime) -> TableModel:

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pomcp_agent.native.jit import as_int, inline, kernel
-from pomcp_agent.native.lanes import LANES, best_ratio
 from pomcp_agent.native.rng import scramble
+from pomcp_agent.native.simd import LANES, best_ratio
 from pomcp_agent.native.struct import Floats, Indices, Struct, Words
 from pomcp_agent.native.words import address_of
-from pomcp_agent.offline import pages
+from pomcp_agent.offline import alpha_storage
+from pomcp_agent.offline.alpha_storage import NO_SLOT, AlphaStorage
 from pomcp_agent.offline.blocks import Blocks, find_block, place_in, size_of
-from pomcp_agent.offline.pages import NO_SLOT, Pages
 from pomcp_agent.offline.workspace import Workspace, dot, expand
 
 NO_NODE = 0
@@ -32,7 +32,7 @@ class Upper(Struct):
     informed: Floats  # (actions * states)
     corners: Floats  # (states): the bound where the state is known
     unit: float
-    store: Pages  # beliefs; each one's constant is its depth below the corners, over `unit`
+    store: AlphaStorage  # beliefs; each one's constant is its depth below the corners, over `unit`
     depths: Floats  # (slots)
     owners: Words  # (slots): their nodes
 
@@ -49,7 +49,7 @@ class Upper(Struct):
 
     def __init__(self, space: Workspace, blocks: Blocks, budget: int, informed: Floats) -> None:
         """`budget` is in bytes."""
-        store = Pages(blocks, budget // 2 // BYTES_PER_CELL, 0.0)
+        store = AlphaStorage(blocks, budget // 2 // BYTES_PER_CELL, 0.0)
         nodes = 2 + budget // 2 // (NODE.itemsize + 8 * space.actions)
         super().__init__(
             space=space,
@@ -163,7 +163,7 @@ def lower_action(upper: Upper, node: int, action: int, value: float) -> None:
 
 @inline
 def _set_depth(upper: Upper, block: int, slot: int, depth: float) -> None:
-    cell = pages.cell_of(upper.store, slot, size_of(upper.blocks, block))
+    cell = alpha_storage.cell_of(upper.store, slot, size_of(upper.blocks, block))
     upper.depths[slot], upper.store.cells[cell] = depth, max(depth, 0.0) / upper.unit
 
 
@@ -173,24 +173,24 @@ def _lower_corner(upper: Upper, state: int, value: float) -> None:
     drop, upper.corners[state] = upper.corners[state] - value, value
     for turn in range(2 if blocks.whole else 1):
         block = blocks.whole if turn else blocks.block_of[state]
-        slot, place = pages.first_slot(store, block), place_in(blocks, block, state)
+        slot, place = alpha_storage.first_slot(store, block), place_in(blocks, block, state)
         for _ in range(store.chains[block].count):
-            weight = store.cells[pages.cell_of(store, slot, place)] / _ROUNDING
+            weight = store.cells[alpha_storage.cell_of(store, slot, place)] / _ROUNDING
             _set_depth(upper, block, slot, upper.depths[slot] - drop * weight)
-            slot = pages.next_slot(store, slot)
+            slot = alpha_storage.next_slot(store, slot)
 
 
 @inline
 def _prune(upper: Upper, block: int) -> None:
     """Drop the beliefs that no recent scan has used. Their nodes keep their values."""
     store = upper.store
-    slot = pages.first_slot(store, block)
-    for _ in range(pages.reopen(store, block)):
-        target = upper.nodes[upper.owners[slot]].slot = pages.retain(store, block, slot)
+    slot = alpha_storage.first_slot(store, block)
+    for _ in range(alpha_storage.reopen(store, block)):
+        target = upper.nodes[upper.owners[slot]].slot = alpha_storage.retain(store, block, slot)
         if target != NO_SLOT:
             upper.depths[target], upper.owners[target] = upper.depths[slot], upper.owners[slot]
-        slot = pages.next_slot(store, slot)
-    pages.schedule_pruning(store, block, _GROWTH)
+        slot = alpha_storage.next_slot(store, slot)
+    alpha_storage.schedule_pruning(store, block, _GROWTH)
 
 
 @inline
@@ -204,12 +204,12 @@ def _record(upper: Upper, index: int, start: int, end: int) -> None:
         return
     block = find_block(blocks, space, start, end)
     if node.slot == NO_SLOT:
-        if pages.pruning_due(store, block):
+        if alpha_storage.pruning_due(store, block):
             _prune(upper, block)
-        node.slot = pages.append(store, block)
+        node.slot = alpha_storage.append(store, block)
         if node.slot == NO_SLOT:
             return
-        cell, upper.owners[node.slot] = pages.cell_of(store, node.slot, 0), index
+        cell, upper.owners[node.slot] = alpha_storage.cell_of(store, node.slot, 0), index
         for place in range(size_of(blocks, block)):
             store.cells[cell + place * LANES] = 0.0
         for entry in range(start, end):

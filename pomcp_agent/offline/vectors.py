@@ -9,12 +9,12 @@ import math
 import numpy as np
 
 from pomcp_agent.native.jit import inline, kernel
-from pomcp_agent.native.lanes import LANES, best_sum
+from pomcp_agent.native.simd import LANES, best_sum
 from pomcp_agent.native.struct import Floats, Indices, Struct
 from pomcp_agent.native.words import address_of
-from pomcp_agent.offline import pages
+from pomcp_agent.offline import alpha_storage
+from pomcp_agent.offline.alpha_storage import NO_SLOT, AlphaStorage
 from pomcp_agent.offline.blocks import Blocks, find_block, place_in, size_of
-from pomcp_agent.offline.pages import NO_SLOT, Pages
 from pomcp_agent.offline.workspace import Workspace
 
 LIGHT = 1e-25
@@ -23,7 +23,9 @@ LIGHT = 1e-25
 class Vectors(Struct):
     space: Workspace
     blocks: Blocks
-    store: Pages  # (value - reference) / unit, which keeps float32's digits for the differences
+    store: (
+        AlphaStorage  # (value - reference) / unit, which keeps float32's digits for the differences
+    )
     reference: Floats  # (states)
     unit: float
     values: Floats  # a page's vectors, one after another, at the page's offset
@@ -32,7 +34,7 @@ class Vectors(Struct):
     def __init__(
         self, space: Workspace, blocks: Blocks, cells: int, reference: Floats, floor: Floats
     ) -> None:
-        store = Pages(blocks, cells, -math.inf)
+        store = AlphaStorage(blocks, cells, -math.inf)
         super().__init__(
             space=space,
             blocks=blocks,
@@ -66,7 +68,7 @@ def row_of(vectors: Vectors, block: int, slot: int) -> int:
 def scan(vectors: Vectors, block: int, count: int) -> int:
     """The best slot for the first `count` of the store's places and factors."""
     store, rows = vectors.store, size_of(vectors.blocks, block)
-    page, top, best = store.chains[block].first, -math.inf, pages.first_slot(store, block)
+    page, top, best = store.chains[block].first, -math.inf, alpha_storage.first_slot(store, block)
     for _ in range(0, store.chains[block].count, LANES):
         address = address_of(store.cells, store.pages[page].offset)
         score, lane = best_sum(address, rows, store.places, store.factors, count)
@@ -102,9 +104,9 @@ def best_at(vectors: Vectors, start: int, end: int, threshold: float) -> tuple[f
 def add(vectors: Vectors, block: int, action: int, vector: Floats) -> int:
     """`vector` starts with a value for each state of the block. Returns its slot, or NO_SLOT."""
     store, blocks = vectors.store, vectors.blocks
-    slot, size = pages.append(store, block), size_of(blocks, block)
+    slot, size = alpha_storage.append(store, block), size_of(blocks, block)
     if slot != NO_SLOT:
-        row, cell = row_of(vectors, block, slot), pages.cell_of(store, slot, 0)
+        row, cell = row_of(vectors, block, slot), alpha_storage.cell_of(store, slot, 0)
         for place in range(size):
             reference = vectors.reference[blocks.members[blocks.first_member[block] + place]]
             vectors.values[row + place] = vector[place]

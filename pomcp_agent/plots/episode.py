@@ -15,8 +15,8 @@ from PIL import Image
 
 from pomcp_agent.formats.json_lines import Line
 from pomcp_agent.formats.saving import replacing
+from pomcp_agent.model.compile.diagnosis import blame
 from pomcp_agent.model.contract import Model, provides
-from pomcp_agent.model.diagnosis import blame
 from pomcp_agent.plots.style import COLOURS, INK, literal, tidy
 
 SIZE = (9.6, 5.0)
@@ -108,7 +108,7 @@ class Dashboard:
             (0.02, 0.03, 0.6, 0.87) if pictured else (0.08, 0.12, 0.52, 0.72)
         )
         self._values = figure.add_axes((0.735, 0.56, 0.25, 0.36))
-        self._doubt = figure.add_axes((0.68, 0.335, 0.305, 0.135))
+        self._entropy = figure.add_axes((0.68, 0.335, 0.305, 0.135))
         self._times = figure.add_axes((0.68, 0.09, 0.305, 0.135))
         self._title = figure.text(0.02, 0.945, "", fontsize=12, color=INK)
 
@@ -126,18 +126,18 @@ class Dashboard:
         else:
             _draw_belief(self._scene, trail[: len(steps)], *picture[2:], self._world)
         _draw_values(self._values, self._header["actions"], now)
-        self._doubt.plot([line["entropy"] for line in steps], color=_BLUE, drawstyle="steps-mid")
-        tidy(self._doubt, "Uncertainty, bits")
+        self._entropy.plot([line["entropy"] for line in steps], color=_BLUE, drawstyle="steps-mid")
+        tidy(self._entropy, "Uncertainty, bits")
         times = 1e3 * np.array([line["elapsed"] for line in steps])
         self._times.plot(times, ".", ms=3, color=_BLUE)
         if budget:
             self._times.axhline(1e3 * budget, color=_RED, linewidth=1)
         self._times.set_ylim(0, 1.25 * max(times.max(), 1e3 * (budget or 0)) or 1)
         tidy(self._times, "Tick, ms" + (f" (budget {1e3 * budget:g})" if budget else ""), "step")
-        for ax in (self._doubt, self._times):
+        for ax in (self._entropy, self._times):
             ax.set_xlim(-0.5, max(length, len(steps), 10) - 0.5)
             ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        self._doubt.tick_params(labelbottom=False)
+        self._entropy.tick_params(labelbottom=False)
         news = now["name"]
         if end := last.get("end"):
             outcome = {True: "goal reached", False: "goal missed", None: "ended"}[end["success"]]

@@ -10,8 +10,8 @@ import pomdp_py
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.interop.pomdp_py.tables import is_uniform
 from pomcp_agent.model.call import LEGAL, STEP, Call
+from pomcp_agent.model.compile.program import Program
 from pomcp_agent.model.contract import Declaration, Names
-from pomcp_agent.model.program import Program
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.native.layout import Scalar
 

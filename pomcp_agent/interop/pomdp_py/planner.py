@@ -12,7 +12,7 @@ import numpy as np
 import pomdp_py
 import tqdm
 
-from pomcp_agent.belief.support import Support, publish
+from pomcp_agent.belief.weighted_states import WeightedStates, publish
 from pomcp_agent.interop.pomdp_py import tree
 from pomcp_agent.interop.pomdp_py.callback import Callback, MoreActions
 from pomcp_agent.interop.pomdp_py.particles import Tracker
@@ -20,7 +20,8 @@ from pomcp_agent.interop.pomdp_py.tables import NotEnumerable, Tables
 from pomcp_agent.model.call import LEGAL
 from pomcp_agent.model.runtime import Connection, Runtime
 from pomcp_agent.native.clock import NEVER
-from pomcp_agent.search.planner import Planner, Textbook
+from pomcp_agent.planning.pomcp.planner import PomcpPlanner
+from pomcp_agent.planning.protocol import SearchConfig
 
 _PROGRESS_SLICES = 10
 _MAX_OBSERVATIONS = 200_000  # remembered by callback, before the tree starts afresh
@@ -28,22 +29,29 @@ _logger = logging.getLogger("pomcp_agent")
 
 
 class _Session:
-    """The search for one agent. It stands in for the belief that `Planner` expects."""
+    """The search for one agent. It stands in for the belief that a planner expects."""
 
     def __init__(self, owner: "POMCP", agent: Any, source: Tables | Callback) -> None:
         self.agent, self.source = agent, source
         runtime = source if isinstance(source, Callback) else Runtime(source.model)
         size = len(source.states) if isinstance(source, Tables) else len(agent.belief)
-        self.support = Support(size, 1, len(runtime.declaration.actions))
+        self.support = WeightedStates(size, 1, len(runtime.declaration.actions))
         self._evidence, self._connection = np.zeros(1, np.int64), Connection(runtime, 0)
         self.evidence: int = self._evidence.ctypes.data
         self._loaded: Any = (None, 0)
-        settings = Textbook(owner.max_depth, owner.exploration_const, owner.discount_factor)
         guide = source.guide if isinstance(source, Tables) else None
         seconds, count = (
             (None, owner.num_sims) if owner.num_sims > 0 else (owner.planning_time, None)
         )
-        self.planner = Planner(runtime, self, guide, settings, seconds, count)
+        config = SearchConfig(
+            "textbook",
+            seconds,
+            count,
+            depth=owner.max_depth,
+            exploration=owner.exploration_const,
+            discount=owner.discount_factor,
+        )
+        self.planner = PomcpPlanner(runtime, self, guide, config)
         self.planner.seed(random.getrandbits(62))
         frame, defaults = self.planner.search.guide, (owner.num_visits_init, owner.value_init)
         frame.prior_visits[:], frame.prior_values[:] = defaults
@@ -205,10 +213,10 @@ class POMCP(pomdp_py.POMCP):
                 planner.plan(self.num_sims * turn // slices - self._simulations, NEVER)
             else:
                 planner.plan(NEVER, began + int(1e9 * self.planning_time * turn / slices))
-            self._simulations += planner.search.simulations
+            self._simulations += planner.result.simulations
         session.show_tree()
         self._seconds = (time.perf_counter_ns() - began) / 1e9
-        return list(session.source.actions)[planner.search.action]
+        return list(session.source.actions)[planner.result.action]
 
     def update(
         self, agent: Any, real_action: Any, real_observation: Any, state_transform_func: Any = None

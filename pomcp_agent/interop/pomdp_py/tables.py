@@ -11,7 +11,7 @@ import pomdp_py
 
 from pomcp_agent.model.tables import TableModel
 from pomcp_agent.native.struct import Floats
-from pomcp_agent.search.guide import Guide
+from pomcp_agent.planning.guide import Guide
 
 _MAX_CALLS = 2_000_000
 _DRAWS, _ALL_DRAWS, _CHECKS = 1000, 100_000, 3

@@ -7,8 +7,8 @@ from typing import Any
 import pomdp_py
 
 from pomcp_agent.native.rng import unscramble
-from pomcp_agent.search.printing import children_of
-from pomcp_agent.search.tree import NONE, Tree
+from pomcp_agent.planning.pomcp.printing import children_of
+from pomcp_agent.planning.pomcp.tree import NONE, Tree
 
 
 def fill(root: Any, tree: Tree, actions: list[Any], observations: list[Any]) -> None:

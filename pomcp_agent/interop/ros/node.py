@@ -31,7 +31,7 @@ from sensor_msgs.msg import LaserScan
 from std_msgs.msg import Float64MultiArray, Int32, String
 from std_srvs.srv import Trigger
 
-from pomcp_agent.agent import Agent
+from pomcp_agent.agent.online import Agent
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.formats.quantities import parse_seconds
 from pomcp_agent.formats.ros_map import OccupancyMap, load_map

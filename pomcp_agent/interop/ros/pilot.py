@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pomcp_agent.agent import Agent
-from pomcp_agent.decision import Decision
+from pomcp_agent.agent.decision import Decision
+from pomcp_agent.agent.online import Agent
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.formats.ros_map import OccupancyMap
 from pomcp_agent.interop.ros.guard import Sweep, obstruction

@@ -1,0 +1,1 @@
+"""Belief and decision under one deadline."""

@@ -1,0 +1,1 @@
+"""Turns a model or a guide into machine code."""

@@ -1,0 +1,1 @@
+"""POMCP (Silver and Veness, 2010), as parts that are composed when its kernel is built."""

@@ -1,1 +1,0 @@
-"""Recurrent networks as guides. Nothing here imports torch."""

@@ -1,1 +1,0 @@
-"""The search tree, the POMCP kernel and guides."""
