@@ -8,6 +8,7 @@ run: $(VENV)/.has-planner
 	$(BIN)/pomcp run launch/doors.yaml
 
 test: $(VENV)/.has-tests
+	$(BIN)/pytest -q tests/test_numba_internals.py
 	$(BIN)/pytest -n auto -q
 
 lint: $(VENV)/.has-tests

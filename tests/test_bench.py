@@ -25,9 +25,10 @@ def expected():
     return figures(pa.benchmark(SUITE, workers=1))
 
 
-@pytest.mark.parametrize("kind", ["state", "belief"])
+# The rule is far from the visible optimum, so state values widen its spread a little.
+@pytest.mark.parametrize(("kind", "spread"), [("state", 2.0), ("belief", 1.0)])
 @pytest.mark.parametrize("options", [{}, {"terminal": [3], "first_sensor": np.full((4, 3), 1 / 3)}])
-def test_control_variates_keep_the_exact_mean_with_less_spread(kind, options):
+def test_control_variates_keep_the_exact_mean(kind, spread, options):
     world, tables = random_model(2, start=[0.5, 0.3, 0.2, 0], **options)
     rule = pa.MemoryPolicy(1, {0: 1, 1: 2}, 0)
     truth = rule.evaluate(pa.TableModel(states=4, actions=3, observations=3, horizon=12, **tables))
@@ -45,7 +46,7 @@ def test_control_variates_keep_the_exact_mean_with_less_spread(kind, options):
         plain.append(results.mean_return)
         narrowed.append(variate.finish(simulator))
     assert abs(np.mean(narrowed) - truth) < 4 * np.std(narrowed) / 600**0.5
-    assert kind == "state" or np.std(narrowed) < np.std(plain)
+    assert np.std(narrowed) < spread * np.std(plain)
 
 
 def test_an_interrupted_run_resumes_on_other_workers_with_the_same_results(expected, tmp_path):

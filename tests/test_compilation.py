@@ -66,7 +66,7 @@ def test_a_new_process_sees_an_edit_and_survives_a_damaged_cache(write, tmp_path
         return float(subprocess.run(command, capture_output=True, check=True).stdout)
 
     def entries():
-        return {path: path.stat().st_mtime_ns for path in (tmp_path / "cache").iterdir()}
+        return {path: path.stat().st_ino for path in (tmp_path / "cache").iterdir()}
 
     assert pay() == 11_111
     first = entries()

@@ -1,5 +1,6 @@
 import dataclasses
 import gc
+import multiprocessing
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -103,6 +104,52 @@ def test_agents_in_threads_decide_as_they_do_alone():
         assert list(pool.map(play, range(4))) == [play(seed) for seed in range(4)]
 
 
+def in_a_fork(function):
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe()
+    child = context.Process(target=lambda: sender.send(function()))
+    child.start()
+    try:
+        assert receiver.poll(30)
+        return receiver.recv()
+    finally:
+        child.kill()
+        child.join()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_after_a_fork_threads_work_and_a_background_agent_says_why_not():
+    agent = pa.Agent(Tiger(), simulations=400, threads=2, guide="none")
+    assert in_a_fork(lambda: agent.act().simulations) == agent.act().simulations == 400
+    agent.close()
+
+    def refusal():
+        with pytest.raises(pa.PomcpError) as caught:
+            background.wait()
+        return str(caught.value)
+
+    with pa.BackgroundAgent(TIGER) as background:
+        assert "does not survive a fork" in in_a_fork(refusal)
+
+
+def test_a_background_result_is_of_one_moment():
+    with pa.BackgroundAgent(Tiger(), guide="none", seed=0) as agent:
+        agent.wait()
+        decisions = [agent.best() for _ in range(3000)]
+    assert all(decision.visits.sum() == decision.simulations for decision in decisions)
+    assert all(decision.visits[decision.action] == decision.visits.max() for decision in decisions)
+
+
+def test_a_priors_memory_survives_a_restart(tmp_path):
+    world = pa.load("doors")
+    before, after = (pa.Agent(world, simulations=50, guide="prior") for _ in range(2))
+    pa.run(before, pa.Simulator(world), max_steps=5, seed=0)
+    before.save_belief(tmp_path / "belief")
+    assert not np.array_equal(after.planner.memory, before.planner.memory)
+    after.load_belief(tmp_path / "belief")
+    assert np.array_equal(after.planner.memory, before.planner.memory)
+
+
 def test_a_changed_parameter_keeps_the_belief_and_compiles_nothing():
     agent = pa.Agent(Tiger(), simulations=200, guide="none", seed=0)
     agent.observe("hear-left", action="listen")
@@ -129,7 +176,6 @@ def test_a_belief_survives_a_restart(name, guide, tmp_path):
     before.save_belief(tmp_path / "belief")
     after.load_belief(tmp_path / "belief")
     assert after.belief.entropy() == pytest.approx(before.belief.entropy(), abs=0.1)
-    assert guide != "prior" or np.array_equal(after.planner.memory, before.planner.memory)
     assert after.step(None).simulations == 50
     with pytest.raises(pa.FormatError, match="belief: the belief is of another world"):
         pa.Agent(pa.load("plant"), guide="none").load_belief(tmp_path / "belief")

@@ -58,10 +58,11 @@ def test_update_follows_bayes_and_keeps_the_subtree(reads_history):
     planner = POMCP(3, num_sims=500, exploration_const=50, rollout_policy=Wary(reads_history))
     assert planner.plan(agent) == LISTEN
     kept = agent.tree[LISTEN][LEFT].num_visits
-    for turn in range(2):
-        agent.update_history(LISTEN, LEFT)
-        planner.update(agent, LISTEN, LEFT)
-        assert turn or agent.tree.num_visits == kept > 0
+    agent.update_history(LISTEN, LEFT)
+    planner.update(agent, LISTEN, LEFT)
+    assert agent.tree.num_visits == kept > 0
+    agent.update_history(LISTEN, LEFT)
+    planner.update(agent, LISTEN, LEFT)
     assert agent.belief[tiger.TigerState("tiger-left")] == pytest.approx(0.9698, abs=0.015)
     assert TreeDebugger(agent.tree).num_nodes(kind="q") >= 3
 

@@ -39,11 +39,11 @@ def test_values_converge_on_the_optimum_of_a_finite_horizon(preset, seed):
 @PRESETS
 def test_no_simulation_takes_an_illegal_action_or_runs_past_the_end(preset):
     model = Corridor()  # it raises on either
-    agent = pa.Agent(model, simulations=3000, seed=0, preset=preset, guide="none")
+    agent = pa.Agent(model, simulations=30_000, seed=0, preset=preset, guide="none")
     assert math.isnan(agent.act().values[0])
     results = pa.run(agent, pa.Simulator(model, seed=0))
     assert results.success_rate == 1
-    assert preset == "textbook" or results.mean_return == pytest.approx(-3.439 + 6.561)
+    assert results.mean_return == pytest.approx(-3.439 + 6.561)
 
 
 def test_the_action_is_legal_in_every_particle():

@@ -70,27 +70,46 @@ def test_tiger(method, lower, upper):
     assert [solution.policy.action([p, 1 - p]) for p in (0.01, 0.5, 0.99)] == [1, 0, 2]
 
 
+def within(low, high):
+    return pytest.approx((low + high) / 2, abs=(high - low) / 2 + 1e-5)
+
+
 @given(
     st.integers(0, 10**6), st.integers(1, 4), st.sampled_from([0.9, 1.0]), st.sampled_from(METHODS)
 )
 def test_finite_horizons_agree_with_expectimax(seed, horizon, discount, method):
     model, _ = random_model(seed, discount=discount, horizon=horizon)
     solution, truth = pa.solve(model, method, precision=1e-5), expectimax(model, horizon)
-    if solution.lower is not None:
-        assert truth - (0.05 if method == "pbvi" else 1e-4) <= solution.lower <= truth + 1e-5
-    if solution.upper is not None:
-        assert truth - 1e-5 <= solution.upper <= truth + (np.inf if method == "qmdp" else 1e-4)
+    assert (solution.lower, solution.upper) == {
+        "sarsop": (within(truth - 1e-4, truth), within(truth, truth + 1e-4)),
+        "exact": (within(truth - 1e-4, truth), within(truth, truth + 1e-4)),
+        "pbvi": (within(truth - 0.05, truth), None),
+        "qmdp": (None, within(truth, truth + 20 * horizon)),
+    }[method]
 
 
-@for_each_file(lambda row: row["lower"] != "NA" and "DD" not in row["file"])
-def test_bounds_overlap_sarsops(row):
-    converges = row["note"].startswith("converged")
-    solution = pa.solve(pa.load(model_file(row["file"])), time=30 if converges else 0.2)
+def has_bounds(row):
+    return row["lower"] != "NA" and "DD" not in row["file"]
+
+
+def solve_within_sarsops_bounds(row, time):
+    solution = pa.solve(pa.load(model_file(row["file"])), time=time)
     lower, upper = float(row["lower"]), float(row["upper"])
     slack = 1e-4 * max(abs(lower), abs(upper))
     assert solution.lower <= min(upper + slack, solution.upper + 1e-9)
     assert solution.upper >= lower - slack
-    assert not converges or solution.upper - solution.lower <= 1e-3
+    return solution
+
+
+@for_each_file(lambda row: has_bounds(row) and not row["note"].startswith("converged"))
+def test_bounds_overlap_sarsops(row):
+    solve_within_sarsops_bounds(row, 0.2)
+
+
+@for_each_file(lambda row: has_bounds(row) and row["note"].startswith("converged"))
+def test_bounds_meet_where_sarsops_do(row):
+    solution = solve_within_sarsops_bounds(row, 30)
+    assert solution.upper - solution.lower <= 1e-3
 
 
 @for_each_file(lambda row: row["lower"] == "NA" and row["V3"] != "NA")

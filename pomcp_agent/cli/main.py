@@ -179,7 +179,7 @@ def train(
     budget: Annotated[
         str | None, _option("At which it is judged. Default: 1ms.", metavar="TIME")
     ] = None,
-    simulations: Annotated[int | None, _option("A move, in practice. Default: 200.")] = None,
+    simulations: Annotated[int | None, _option("For each move. Default: 200.")] = None,
     teacher: Annotated[str | None, _option("A guide to imitate, such as auto.")] = None,
     seed: Annotated[int | None, _option("For the weights and the episodes.")] = None,
     device: Annotated[str | None, _option("For torch: cpu (default), cuda, mps.")] = None,

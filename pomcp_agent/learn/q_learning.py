@@ -59,15 +59,15 @@ class Actors:
         self.actions = actions
         self.worlds.step(actions)
 
-    def step(self, wandering: Any) -> Any:
+    def step(self, epsilon: Any) -> Any:
         """Returns which actions were greedy."""
         legal = self.worlds.legal.astype(bool)
         best = np.where(legal, self.remember(), -np.inf).argmax(axis=1)
         drawn = (self._rng.random(legal.shape) * legal).argmax(axis=1)
-        self.act(np.where(self._rng.random(len(best)) < wandering, drawn, best))
+        self.act(np.where(self._rng.random(len(best)) < epsilon, drawn, best))
         return self.actions == best
 
-    def sequences(self, wandering: Any) -> dict[str, Any]:
+    def sequences(self, epsilon: Any) -> dict[str, Any]:
         """Step t holds the inputs before action t. An actor whose episode ends idles to the end."""
         worlds, rows, memory = self.worlds, [], self.memory.copy()
         # Lengths vary, so that no step of an episode always falls in the burn-in.
@@ -79,7 +79,7 @@ class Actors:
                 ~worlds.ended & (step < length),
                 worlds.terminal.copy(),
             ]
-            greedy = self.step(wandering) if step < length else ~worlds.ended
+            greedy = self.step(epsilon) if step < length else ~worlds.ended
             rows.append((*row, worlds.rewards.astype(np.float32), greedy))
         names = ("actions", "rows", "numbers", "legal", "going", "terminal", "rewards", "greedy")
         columns = {
@@ -126,7 +126,7 @@ class _Learner:
         self._priorities[slots], self.added = self._priorities.max() or 1.0, self.added + _ACTORS
 
     def _targets(self, batch: dict[str, Any], online: Any, target: Any) -> Any:
-        """Returns over several steps, cut short where the actor wandered."""
+        """Returns over several steps, cut short where the actor explored."""
         encoder, tensor = self.network.encoder, self.network.tensor
         chooser = (online if self._preset.double else target).masked_fill(
             ~tensor(batch["legal"]), -1e9
@@ -187,12 +187,12 @@ def fit_q(
     if preset not in PRESETS:
         raise PomcpError(unknown_name("method", preset, PRESETS))
     learner, actors = _Learner(network, PRESETS[preset], seed), Actors(network, _ACTORS, seed)
-    wandering, began = 0.5 ** np.linspace(1, 5, _ACTORS), clock.monotonic()
+    epsilon, began = 0.5 ** np.linspace(1, 5, _ACTORS), clock.monotonic()
     best, weights, exams = -np.inf, copy.deepcopy(network.state_dict()), 0
     try:
         while exams < _EXAMS:
             progress = (clock.monotonic() - began) / seconds
-            learner.add(actors.sequences(np.maximum(wandering, 1 - 10 * progress)))
+            learner.add(actors.sequences(np.maximum(epsilon, 1 - 10 * progress)))
             loss = float(np.mean([learner.learn(min(progress, 1)) for _ in range(_UPDATES)]))
             if progress * _EXAMS >= exams + 1:
                 exams, score = (

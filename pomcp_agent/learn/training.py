@@ -35,7 +35,7 @@ _ROUND_SECONDS = 2.0
 class Point(NamedTuple):
     seconds: float
     steps: int  # of data so far
-    mean_return: float  # while collecting, with few simulations and some wandering
+    mean_return: float  # while collecting, with few simulations and some random actions
     loss: float | None
 
 
@@ -75,8 +75,8 @@ def _compare(
     pool: Any, entry: Entry, result: Training, budget: float, seconds: float, seed: int
 ) -> None:
     """Half the time chooses among the uses, and the rest judges the choice on other seeds."""
-    lanes = loky.cpu_count()
-    each = seconds / 2 / -(-len(MIXES) // lanes)
+    cores = loky.cpu_count()
+    each = seconds / 2 / -(-len(MIXES) // cores)
     trials = [
         pool.submit(evaluate, entry, result.prior.using(*mix), budget, each, seed) for mix in MIXES
     ]
@@ -87,7 +87,7 @@ def _compare(
     result.mixes = {"+".join(mix): float(np.mean(r)) for mix, r in zip(MIXES, returns, strict=True)}
     best = np.argmax([gaps.mean() - error for gaps, error in zip(shared, errors, strict=True)])
     result.prior = result.prior.using(*MIXES[best])
-    each = seconds / 2 / (1 if lanes > 1 else 2)
+    each = seconds / 2 / (1 if cores > 1 else 2)
     trials = [
         pool.submit(evaluate, entry, guide, budget, each, seed + 1)
         for guide in (result.prior, "none")

@@ -60,14 +60,14 @@ class _Trial:
     def _show(self, state: Words) -> str:
         return self.runtime.show_state(self.runtime.state.read(state.ctypes.data))
 
-    def wander(self) -> Words:
+    def random_walk(self) -> Words:
         """Distinct states that random walks reach. Every method is called on the way."""
         runtime = self.runtime
         count = min(self.effort // 10, (64 << 20) // (8 * runtime.state.words))
         states = np.zeros((count, runtime.state.words), np.int64)
         scratch = np.zeros(runtime.state.words + runtime.observation.words + 1, np.int64)
         present = np.array([runtime.has(method) for method in METHODS])
-        self._run(sampling.wander, states, scratch, present, runtime.declaration.episode_steps)
+        self._run(sampling.random_walk, states, scratch, present, runtime.declaration.episode_steps)
         return _distinct(states)[0]
 
     def pairs(self, states: Words) -> list[tuple[Words, int]]:
@@ -170,9 +170,9 @@ class _Trial:
 def _affordable_effort(runtime: Runtime, seed: int) -> int:
     """In steps. It is a power of ten, so that timing noise seldom changes what a seed finds."""
     trial = _Trial(runtime, seed, 1000)
-    trial.wander()
+    trial.random_walk()
     began = time.perf_counter()
-    trial.wander()
+    trial.random_walk()
     steps = _SECONDS * 100 / (time.perf_counter() - began)
     return int(10 ** min(max(round(math.log10(steps)), 4), 6))
 
@@ -186,7 +186,7 @@ def _problems(model: Model, seed: int, compile: bool) -> Iterator[Problem]:
             "real-valued observations need log_likelihood(action, next_state, observation)",
         )
     trial = _Trial(runtime, seed, _affordable_effort(runtime, seed))
-    states = trial.wander()
+    states = trial.random_walk()
     if runtime.has("log_likelihood"):
         pairs = trial.pairs(states)
         draws = min(

@@ -22,7 +22,7 @@ _OF_A_STATE = (
 
 
 @kernel
-def wander(
+def random_walk(
     call: Call, states: Words, scratch: Words, present: NDArray[np.bool_], max_steps: int
 ) -> None:
     """Fill `states` from random walks, calling each of the methods that are present."""

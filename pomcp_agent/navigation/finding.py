@@ -11,7 +11,7 @@ import numpy as np
 from pomcp_agent.native.clock import now
 from pomcp_agent.native.jit import inline, kernel
 from pomcp_agent.native.struct import Flags, Struct, allocate
-from pomcp_agent.navigation import range_table as atlases
+from pomcp_agent.navigation import range_table as range_tables
 from pomcp_agent.navigation.floor import clearance_at, to_cells, wrapped
 from pomcp_agent.navigation.pose_particles import MAX_PLACES, REST, PoseParticles, is_near, reweigh
 from pomcp_agent.navigation.range_table import CAP, DIRECTIONS, Query, RangeTable
@@ -133,7 +133,7 @@ def _make_room(finder: Finder, weight: float) -> bool:
 def _consider(finder: Finder, view: int, direction: int) -> bool:
     """Add a place for a match, if it is credible. Returns whether it displaced the belief."""
     tracker, scan, poses = finder.tracker, finder.tracker.scan, finder.tracker.poses
-    x, y, heading = atlases.pose_of(finder.range_table, scan.floor, scan.body, view, direction)
+    x, y, heading = range_tables.pose_of(finder.range_table, scan.floor, scan.body, view, direction)
     if _is_held(finder, x, y, heading):
         return False
     x, y, heading = refined(scan, x, y, heading, 0.08)
@@ -196,7 +196,7 @@ def _look_through_page(finder: Finder, deadline: int) -> bool:
     range_table, scores, least, displaced = finder.range_table, finder.scores, finder.least, False
     views = min(_PAGE, len(range_table.us) - finder.cursor)
     for view in range(views):
-        least[view] = atlases.score_view(
+        least[view] = range_tables.score_view(
             range_table, finder.query, finder.cursor + view, scores, view * DIRECTIONS
         )
     for _ in range(_TRIES_PER_PAGE):
@@ -224,7 +224,7 @@ def weigh_places(finder: Finder, deadline: int) -> bool:
     if finder.views_left <= 0 and (doubtful or finder.lost):
         finder.views_left = len(finder.range_table.us)
     if finder.views_left > 0:
-        atlases.pose_query(finder.query, finder.range_table, scan)
+        range_tables.pose_query(finder.query, finder.range_table, scan)
         finder.best_score = 255
         while finder.views_left > 0 and now() < deadline:
             if _look_through_page(finder, deadline):

@@ -12,7 +12,7 @@ from pomcp_agent.model.contract import Model
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.native.rng import Stream, stream_seed
 
-_SURVEY_STEPS = 2000
+_CALIBRATION_STEPS = 2000
 
 
 class Peer:
@@ -46,7 +46,7 @@ class Peer:
     def _reward_range(self) -> float:
         self.seed(0)
         agent, rewards = agent_for(self._dynamics, 1, None), {0.0}
-        for step in range(_SURVEY_STEPS):
+        for step in range(_CALIBRATION_STEPS):
             if step % 40 == 0:
                 state = self._dynamics.initial()
             state = self._dynamics.sample(state, agent.policy_model.rollout(state))

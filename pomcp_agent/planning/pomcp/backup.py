@@ -53,9 +53,26 @@ def record_leaf(node: Any, value: float) -> None:
         node.initial_value = node.sum / node.samples
 
 
-def build_back_up(
-    backup: Backup, selection: Selection
-) -> Callable[[Search, int, int, float], None]:
+@inline
+def _record(node: Any, edge: Any, change: float, forced: bool, least: float) -> None:
+    """`change` also holds what earlier visits have gained or lost, so none may be left out."""
+    total, visits, samples = edge.total, edge.visits, edge.samples
+    edge.total, edge.visits = total + change, visits + 1
+    node.visits += 1
+    if edge.total < least * edge.visits:
+        node.sum -= samples * total / max(visits, 1)
+        node.samples, edge.samples = node.samples - samples, 0
+        return
+    edge.samples += not forced
+    if forced or samples != visits:
+        change = edge.samples * edge.total / edge.visits - samples * total / max(visits, 1)
+    if forced:
+        node.sum += change
+    else:
+        add_sample(node, change)
+
+
+def build_back_up(backup: Backup, selection: Selection) -> Callable[[Search, int, float], None]:
     value, outlier_gap = backup
     score, revise, exploration_scale = (
         selection.score,
@@ -63,21 +80,16 @@ def build_back_up(
         selection.exploration_scale,
     )
 
-    def back_up(search: Search, depth: int, forced: int, change: float) -> None:
+    def back_up(search: Search, depth: int, change: float) -> None:
         """Pass the change in each node's total up the path, starting with the leaf's value."""
         tree, discount = search.tree, search.call.discount
         gap = outlier_gap * max(math.sqrt(search.root_variance), _LEAST_DEVIATION)
         for level in range(depth - 1, -1, -1):
             step = search.path[level]
             node, edge = tree.nodes[step.node], tree.edges[step.edge]
-            change, least = step.reward + discount * change, node.best - gap
-            was_outlier = edge.total < least * edge.visits
-            edge.total += change
-            edge.visits += 1
-            node.visits += 1
-            outlier = was_outlier or edge.total < least * edge.visits
-            if level < forced and (outlier_gap == math.inf or not outlier):
-                add_sample(node, change)
+            change = step.reward + discount * change
+            least = -math.inf if outlier_gap == math.inf else node.best - gap
+            _record(node, edge, change, step.edge != node.edges + node.choice, least)
             score(search, node, edge)
             revise(search, node)
             rank(search, node, exploration_scale(search, node))

@@ -113,7 +113,7 @@ def _add_initial_counts(search: Search, index: int) -> None:
     tree, guide = search.tree, search.guide
     for action in range(tree.actions):
         edge = tree.edges[tree.nodes[index].edges + action]
-        edge.visits = guide.prior_visits[action] * search.call.legal[action]
+        edge.visits = edge.samples = guide.prior_visits[action] * search.call.legal[action]
         edge.total = edge.visits * guide.prior_values[action] * search.per_unit
 
 
@@ -124,7 +124,7 @@ def _never_forced(search: Search) -> int:
 
 @inline
 def _by_value(edge: Any) -> tuple[float, float]:
-    return edge.estimate, 0.0
+    return 1.0 * edge.estimate, 0.0
 
 
 UCB1 = Selection(
@@ -176,7 +176,7 @@ def _forced_depth(search: Search) -> int:
 
 @inline
 def _by_visits(edge: Any) -> tuple[float, float]:
-    return float(edge.visits), edge.estimate
+    return float(edge.visits), 1.0 * edge.estimate
 
 
 VARIANCE_UCB = Selection(

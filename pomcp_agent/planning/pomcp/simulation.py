@@ -84,7 +84,7 @@ def _build_expand(selection: Selection) -> Callable[[Search, int, int], None]:
         set_preferences(search, index, state)
         for action in range(tree.actions):
             edge = tree.edges[node.edges + action]
-            edge.total = edge.visits = edge.child = 0
+            edge.total = edge.visits = edge.samples = edge.child = 0
         prepare(search, index)
         for action in range(tree.actions):
             edge = tree.edges[node.edges + action]
@@ -153,7 +153,7 @@ def _build_simulate(parts: Parts, expand: Callable[..., None]) -> Callable[[Sear
                 return
         if index != NONE:
             record_leaf(node, value)
-        back_up(search, depth, forced, value)
+        back_up(search, depth, value)
         search.simulations += 1
         search.start_values += first_value
         search.depth, search.last_depth = max(search.depth, depth), depth

@@ -20,11 +20,11 @@ NODE = np.dtype(
     [
         ("key", "i8"),  # hash of the observation that leads here
         ("total", "f8"),  # visits times the value that the parent has been told
-        ("sum", "f8"),  # of the values backed up to here, outliers aside
-        ("squares", "f8"),  # of each addition to `sum`
+        ("sum", "f8"),  # leaf values, plus each edge's mean times its `samples`
+        ("squares", "f8"),  # of the samples' deviations from the mean
         ("best", "f8"),  # the highest estimate of an edge
         ("initial_value", "f4"),  # what the estimates are shrunk toward: at first, the leaf value
-        ("samples", "i4"),  # additions to `sum`
+        ("samples", "i4"),  # the visits that count toward the mean and variance
         ("choice", "i4"),  # the action that the next visit takes, or -1 if none is legal
         ("visits", "i4"),
         ("edges", "i4"),  # the first of one edge for each action, or NONE for a leaf
@@ -37,10 +37,11 @@ NODE = np.dtype(
 EDGE = np.dtype(
     [
         ("total", "f8"),  # rewards plus discounted totals of the children
-        ("estimate", "f8"),  # the mean, perhaps shrunk; -inf if not legal
+        ("estimate", "f4"),  # the mean, perhaps shrunk; -inf if not legal
         ("bonus", "f4"),  # what exploration is multiplied by
         ("preference", "f4"),
         ("visits", "i4"),
+        ("samples", "i4"),
         ("child", "i4"),
     ],
     align=True,
@@ -83,15 +84,16 @@ def memory_of(tree: Tree, node: int) -> int:
 
 @inline
 def add_sample(node: Any, value: float) -> None:
+    """Welford's update: (n x - sum)^2 / (n (n + 1)) is added to the squares."""
+    count = float(node.samples)
+    node.squares += (count * value - node.sum) ** 2 / max(count * (count + 1), 1.0)
     node.samples += 1
     node.sum += value
-    node.squares += value * value
 
 
 @inline
 def variance(node: Any) -> float:
-    share = 1.0 / max(node.samples, 1)
-    return max(node.squares * share - (node.sum * share) ** 2, 0.0)
+    return node.squares / max(node.samples, 1)
 
 
 @inline
