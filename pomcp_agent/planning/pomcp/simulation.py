@@ -22,7 +22,7 @@ from pomcp_agent.planning.pomcp.state import Search, in_units
 from pomcp_agent.planning.pomcp.tree import NONE
 
 _MAX_VISITS = 2**31 - 2
-_GUIDE_REWARD_VISITS = 256
+_GUIDE_REWARD_VISITS = 64
 _PUBLISH_EVERY = 64  # simulations
 
 
