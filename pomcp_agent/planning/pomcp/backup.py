@@ -33,11 +33,9 @@ def mean(node: Any) -> float:
 @inline
 def mean_to_max(node: Any) -> float:
     """(1 - w) mean + w max, with w rising from 1/2 to 1 with the visits (after Coulom, 2006)."""
-    max_backup_weight = 1 - (1 - _FIRST_MAX_WEIGHT) * _HALFWAY_VISITS / (
-        node.visits + _HALFWAY_VISITS
-    )
-    average = node.sum / node.samples if node.samples else node.best
-    return average + max_backup_weight * (node.best - average)
+    shortfall = node.best * node.samples - node.sum  # of the mean, times the samples
+    fading = (1 - _FIRST_MAX_WEIGHT) * _HALFWAY_VISITS
+    return node.best - fading * shortfall / ((node.visits + _HALFWAY_VISITS) * (node.samples or 1))
 
 
 MEAN = Backup(mean)
@@ -65,7 +63,8 @@ def _record(node: Any, edge: Any, change: float, forced: bool, least: float) -> 
         return
     edge.samples += not forced
     if forced or samples != visits:
-        change = edge.samples * edge.total / edge.visits - samples * total / max(visits, 1)
+        before, after = float(visits or 1), float(edge.visits)
+        change = (edge.samples * edge.total * before - samples * total * after) / (before * after)
     if forced:
         node.sum += change
     else:

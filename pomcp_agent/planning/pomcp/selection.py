@@ -11,7 +11,7 @@ from pomcp_agent.native.jit import inline
 from pomcp_agent.native.rng import draw, scramble
 from pomcp_agent.planning import guide as guides
 from pomcp_agent.planning.pomcp.state import Search
-from pomcp_agent.planning.pomcp.tree import NONE, memory_of, variance
+from pomcp_agent.planning.pomcp.tree import NONE, memory_of
 
 UNTRIED = 1e30
 _NO_DEPTH = 1 << 30
@@ -42,10 +42,11 @@ def rank(search: Search, node: Any, exploration_scale: float) -> None:
     Choosing on the way up, where the edges are scanned anyway, leaves a descent nothing to compute.
     """
     tree = search.tree
-    first, best, highest, choice = np.uint64(node.edges), -math.inf, -math.inf, -1
+    first, scale, choice = np.uint64(node.edges), np.float32(exploration_scale), -1
+    best = highest = np.float32(-math.inf)
     for action in range(tree.actions):
         edge = tree.edges[first + np.uint64(action)]
-        bound = edge.estimate + exploration_scale * edge.bonus
+        bound = edge.estimate + scale * edge.bonus
         choice = action if bound > highest else choice
         highest = bound if bound > highest else highest
         best = edge.estimate if edge.estimate > best else best
@@ -141,13 +142,12 @@ UCB1 = Selection(
 def _shrunk_score(search: Search, node: Any, edge: Any) -> None:
     total = edge.total + _PRIOR_VISITS * node.initial_value
     edge.estimate = total / (edge.visits + _PRIOR_VISITS)
-    edge.bonus = edge.preference / math.sqrt(edge.visits + 1.0)
+    edge.bonus = edge.preference / np.sqrt(np.float32(edge.visits + 1))
 
 
 @inline
 def _variance_scale(search: Search, node: Any) -> float:
-    own = node.samples / (node.samples + _PRIOR_VISITS)
-    blended = search.root_variance + own * (variance(node) - search.root_variance)
+    blended = (node.squares + _PRIOR_VISITS * search.root_variance) / (node.samples + _PRIOR_VISITS)
     return search.exploration * math.sqrt(blended * _log_of_two_more(node.visits)) + _MIN_SCALE
 
 

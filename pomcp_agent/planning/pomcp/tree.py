@@ -86,7 +86,7 @@ def memory_of(tree: Tree, node: int) -> int:
 def add_sample(node: Any, value: float) -> None:
     """Welford's update: (n x - sum)^2 / (n (n + 1)) is added to the squares."""
     count = float(node.samples)
-    node.squares += (count * value - node.sum) ** 2 / max(count * (count + 1), 1.0)
+    node.squares += (count * value - node.sum) ** 2 / (count * (count + 1) or 1.0)
     node.samples += 1
     node.sum += value
 
