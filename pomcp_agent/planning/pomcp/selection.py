@@ -21,7 +21,7 @@ _LEAST_PREFERENCE = 0.1
 _PRIOR_VISITS = 8.0
 _MIN_SCALE = 2.0**-20  # where every return is equal, visits still spread evenly
 _FIRST_RECENTRING = 64  # visits
-_FORCED_EVERY = 8  # simulations
+_FORCED_EVERY, _FORCED_EVERY_AT_FIRST, _FIRST_VISITS = 8, 32, 2048  # powers of two
 _TERMINAL_WEIGHT = 1 / 32
 
 
@@ -167,9 +167,9 @@ def _recentre(search: Search, node: Any) -> None:
 
 @inline
 def _forced_depth(search: Search) -> int:
-    """One simulation in 8 leaves the best line, at a depth drawn uniformly along the last one."""
+    """Some simulations leave the best line, at a depth drawn uniformly along the last one."""
     visits = search.tree.nodes[search.tree.root].visits
-    if visits % _FORCED_EVERY != _FORCED_EVERY - 1:
+    if (visits + 1) & ((_FORCED_EVERY_AT_FIRST if visits < _FIRST_VISITS else _FORCED_EVERY) - 1):
         return _NO_DEPTH
     return (scramble(search.seed + visits) & 0xFFFF) * search.last_depth >> 16
 
