@@ -179,3 +179,46 @@ def test_a_belief_survives_a_restart(name, guide, tmp_path):
     assert after.step(None).simulations == 50
     with pytest.raises(pa.FormatError, match="belief: the belief is of another world"):
         pa.Agent(pa.load("plant"), guide="none").load_belief(tmp_path / "belief")
+
+
+ROOM = "#######\n#..#..#\n#..D.G#\n#.....#\n#######"
+
+
+@pytest.mark.parametrize(
+    ("name", "saved", "loaded"),
+    [
+        ("rocksample", {"layout_seed": 1}, {"layout_seed": 2}),
+        ("doors", {"plan": ROOM}, {"plan": ROOM.replace("#..#..#", "#.#...#")}),
+    ],
+)
+def test_a_belief_of_another_layout_is_refused(name, saved, loaded, tmp_path):
+    pa.Agent(pa.load(name, **saved), guide="none").save_belief(tmp_path / "belief")
+    with pytest.raises(pa.FormatError, match="belief: the belief is of another layout: from"):
+        pa.Agent(pa.load(name, **loaded), guide="none").load_belief(tmp_path / "belief")
+
+
+@pytest.mark.parametrize(
+    ("name", "saved", "loaded"),
+    [
+        ("tiger", {}, {"accuracy": 0.6}),
+        ("doors", {"plan": ROOM}, {"plan": ROOM.replace(".G", "G.")}),
+    ],
+)
+def test_a_belief_loads_with_another_goal_or_sensor(name, saved, loaded, tmp_path):
+    before, after = (pa.Agent(pa.load(name, **given), guide="none") for given in (saved, loaded))
+    before.observe(0, action=0)
+    before.save_belief(tmp_path / "belief")
+    after.load_belief(tmp_path / "belief")
+    assert after.belief.entropy() == pytest.approx(before.belief.entropy())
+
+
+def test_no_flipped_bit_of_a_saved_belief_goes_unnoticed(tmp_path):
+    (agent := pa.Agent(TIGER, guide="none")).save_belief(path := tmp_path / "belief")
+    content, rng = path.read_bytes(), np.random.default_rng(0)
+    header = 8 + int.from_bytes(content[:8], "little")
+    for place in [*range(0, header, 3), *rng.integers(header, len(content), 50)]:
+        damaged = bytearray(content)
+        damaged[place] ^= 1 << rng.integers(8)
+        path.write_bytes(damaged)
+        with pytest.raises(pa.FormatError, match="belief: "):
+            agent.load_belief(path)

@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 import pomcp_agent as pa
+from pomcp_agent.native.rng import normal_quantile
 
 DRAWS = 5000
 
@@ -38,3 +39,8 @@ def test_discrete_draws_follow_their_laws(draw, chances):
 def test_choice_refuses_probabilities_that_do_not_total_one():
     with pytest.raises(ValueError, match="total 1"):
         pa.Rng().choice(2, p=(0.85, 0.3))
+
+
+def test_normal_draws_are_right_far_into_the_tails():
+    chances = np.r_[np.geomspace(1e-7, 0.5, 200), 1 - np.geomspace(1e-7, 0.5, 200)]
+    assert list(map(normal_quantile, chances)) == pytest.approx(stats.norm.ppf(chances), abs=1e-8)

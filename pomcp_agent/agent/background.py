@@ -39,6 +39,9 @@ class _BackgroundPlanner(Agent):
         return self._report(result, self._began)._replace(recovered=self._opening.recovered)
 
     def keep_searching(self) -> None:
+        while self.belief.backlog and not self.planner.limits.timer.halted:
+            self.belief.recovered |= self._opening.recovered
+            self.act()
         self.planner.plan(self._most_simulations, NEVER, resume=True)
 
 

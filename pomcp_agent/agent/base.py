@@ -11,10 +11,8 @@ from pomcp_agent.belief.choice import make_belief
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.model.contract import Model
 from pomcp_agent.model.runtime import Runtime
-from pomcp_agent.native.clock import NEVER
 
 MAX_BUDGET = 86_400.0
-_BELIEF_SHARE = 0.6  # of the budget, at most; an ordinary update takes a quarter or less
 
 
 def check_budget(budget: Any) -> float:
@@ -38,14 +36,15 @@ class BaseAgent(abc.ABC):
         self._runtime = Runtime(model, compile)
         self.declaration = self._runtime.declaration
         self._actions, self.observation_layout = self.declaration.actions, self._runtime.observation
-        self.belief = make_belief(self._runtime, belief, particles, budget, 0)
+        self.belief = make_belief(self._runtime, belief, particles, budget)
+        self.belief.seed(0)
         self.belief.reset(None)
         self._last_action: int | None = None
-        self._recovered = False
 
     def _warm_up(self, seed: int | None) -> None:
         """Run every path once, so that no tick loads or compiles code."""
         self.seed(0)
+        self.belief.load_kernels()
         self.belief.set_rows(self.belief.rows()[0][:1].copy(), None)
         self.reset()
         self.step(
@@ -64,14 +63,16 @@ class BaseAgent(abc.ABC):
 
     def reset(self, observation: Any = None) -> None:
         """Start an episode from the prior and the first observation, if the model gives one."""
-        self._recovered = self.belief.reset(observation)
+        self.belief.reset(observation)
         self._last_action = None
         self._restart(observation is not None)
 
     def act(self, *, budget: float | None = None) -> Decision:
         """Decide from the present belief."""
         began = perf_counter_ns()
-        return self._finish(began, self.budget if budget is None else check_budget(budget))
+        budget = self.budget if budget is None else check_budget(budget)
+        self.belief.catch_up(began, budget)
+        return self._finish(began, budget)
 
     def step(
         self,
@@ -88,31 +89,36 @@ class BaseAgent(abc.ABC):
         """
         began = perf_counter_ns()
         budget = self.budget if budget is None else check_budget(budget)
-        deadline = NEVER if budget is None else began + int(budget * _BELIEF_SHARE * 1e9)
-        self._take_in(observation, action, control, deadline)
+        self._take_in(observation, action, control, began, budget)
         return self._finish(began, budget)
 
     def observe(
         self, observation: Any, *, action: int | str | None = None, control: Any = None
     ) -> None:
         """Take the same evidence as `step`, with no deadline and no decision."""
-        self._take_in(observation, action, control, NEVER)
+        self._take_in(observation, action, control, 0, None)
 
     def _take_in(
-        self, observation: Any, action: int | str | None, control: Any, deadline: int
+        self,
+        observation: Any,
+        action: int | str | None,
+        control: Any,
+        began: int,
+        budget: float | None,
     ) -> None:
         index = self._last_action if action is None else self._actions.index(action)
         if index is None and control is not None:
             index = 0  # the measured motion takes its place
         if index is None:
             raise PomcpError("no action has been taken yet; call act() first, or pass action=...")
-        recovered = self.belief.update(index, observation, control, deadline)
-        self._last_action, self._recovered = index, self._recovered or recovered
-        self._follow(index, observation is not None, recovered)
+        self.belief.add(index, observation, control)
+        self.belief.catch_up(began, budget)
+        self._last_action = index
+        self._follow(index, observation is not None, self.belief.recovered)
 
     def _finish(self, began: int, budget: float | None) -> Decision:
         decision = self._decide(began, budget)
-        self._last_action, self._recovered = decision.action, False
+        self._last_action, self.belief.recovered = decision.action, False
         return decision
 
     @abc.abstractmethod

@@ -122,5 +122,7 @@ class Baseline(BaseAgent):
             elapsed=(perf_counter_ns() - began) / 1e9,
             stop_reason="simulations",
             fallback=not visits.any(),
-            recovered=self._recovered,
+            recovered=self.belief.recovered,
+            backlog=self.belief.backlog,
+            degraded=self.belief.degraded,
         )

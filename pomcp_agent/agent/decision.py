@@ -16,4 +16,6 @@ class Decision(NamedTuple):
     elapsed: float  # seconds, belief update included
     stop_reason: str  # "budget" or "simulations"
     fallback: bool  # no simulation informed the action; it is merely legal
-    recovered: bool  # the observation was impossible and the belief was rebuilt
+    recovered: bool  # no state of the belief fitted an observation, so it was rebuilt
+    backlog: int = 0  # steps that the belief has yet to take in; the action came from a stand-in
+    degraded: bool = False  # the belief dropped states, since the machine cannot keep up

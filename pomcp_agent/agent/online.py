@@ -102,7 +102,7 @@ class Agent(BaseAgent):
 
     def save_belief(self, path: str | os.PathLike[str]) -> None:
         """Also saves the last action, the steps left and the guide's memory."""
-        self._snapshot().save(path)
+        snapshots.with_layout(self._snapshot(), self._runtime).save(path)
 
     def load_belief(self, path: str | os.PathLike[str]) -> None:
         snapshot = Snapshot.load(path)
@@ -146,7 +146,7 @@ class Agent(BaseAgent):
         return self._report(self.planner.result, began)
 
     def _report(self, result: SearchResult, began: int) -> Decision:
-        action, simulations = result.action, result.simulations
+        action, simulations, belief = result.action, result.simulations, self.belief
         return Decision(
             action,
             self._actions.names[action],
@@ -157,5 +157,7 @@ class Agent(BaseAgent):
             (perf_counter_ns() - began) / 1e9,
             "simulations" if simulations == self.simulations else "budget",
             bool(result.fallback),
-            self._recovered,
+            belief.recovered,
+            belief.backlog,
+            belief.degraded,
         )

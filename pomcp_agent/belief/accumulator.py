@@ -3,11 +3,12 @@
 Merging makes a small state space nearly exact, and saves likelihood and legality calls.
 """
 
-import math
-from typing import Protocol
+from typing import Annotated, Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
+from pomcp_agent.belief.history import TRACE
 from pomcp_agent.native.jit import inline
 from pomcp_agent.native.struct import Flags, Floats, Indices, Struct, Words, allocate
 from pomcp_agent.native.words import address_of, hash_words, same_words
@@ -18,38 +19,42 @@ class HashedRows(Protocol):
     words: int
     states: Words
     slots: Indices
+    mask: int
 
 
 class ParticleAccumulator(Struct):
-    """State i has the log weight `log_priors[i] + log(copies[i]) + log_likelihoods[i]`."""
-
     count: int
+    room: int
     words: int
-    states: Words  # (capacity * words); the first free row is where a candidate is written
-    log_priors: Floats  # (capacity)
-    copies: Floats  # (capacity)
+    states: Words  # ((capacity + 1) * words); the first free row is where a candidate is written
+    weights: Floats  # (capacity), before the likelihood
     log_likelihoods: Floats  # (capacity)
-    slots: Indices  # (a power of two): a hash table of 1 + index, 0 where free
+    traces: Annotated[NDArray[Any], TRACE]  # (capacity)
+    slots: Indices  # a hash table of 1 + index, 0 where free
+    mask: int  # of the slots in use
     allowed: Flags  # (actions): legal in every state so far
 
     def __init__(self, capacity: int, words: int, actions: int) -> None:
         super().__init__(
             words=words,
-            states=allocate(capacity * words, np.int64),
-            log_priors=allocate(capacity, np.float64),
-            copies=allocate(capacity, np.float64),
+            states=allocate((capacity + 1) * words, np.int64),
+            weights=allocate(capacity, np.float64),
             log_likelihoods=allocate(capacity, np.float64),
+            traces=allocate(capacity, TRACE),
             slots=allocate(2 << (capacity - 1).bit_length(), np.int32),
             allowed=np.ones(actions, np.uint8),
         )
 
 
 @inline
-def clear(pool: ParticleAccumulator) -> None:
-    if pool.count:
-        pool.slots.fill(0)
+def clear(pool: ParticleAccumulator, room: int) -> None:
+    """A table no larger than is needed stays in the processor's cache."""
+    pool.count, pool.room, size = 0, min(room, len(pool.weights)), 2
+    while size < 2 * pool.room:
+        size *= 2
+    pool.mask = size - 1
+    pool.slots[:size].fill(0)
     pool.allowed.fill(1)
-    pool.count = 0
 
 
 @inline
@@ -61,30 +66,17 @@ def candidate(pool: HashedRows) -> int:
 def find_slot(pool: HashedRows) -> int:
     """The slot that holds the candidate's twin, or the free one where it belongs."""
     state, slots, words = candidate(pool), pool.slots, pool.words
-    slot = hash_words(state, words) & (len(slots) - 1)
+    slot = hash_words(state, words) & pool.mask
     while slots[slot] and not same_words(
         state, address_of(pool.states, (slots[slot] - 1) * words), words
     ):
-        slot = (slot + 1) & (len(slots) - 1)
+        slot = (slot + 1) & pool.mask
     return slot
 
 
 @inline
-def insert(pool: ParticleAccumulator, slot: int, log_prior: float, log_likelihood: float) -> None:
+def insert(pool: ParticleAccumulator, slot: int, weight: float, log_likelihood: float) -> int:
     index = pool.count
-    pool.log_priors[index], pool.copies[index] = log_prior, 1.0
-    pool.log_likelihoods[index] = log_likelihood
+    pool.weights[index], pool.log_likelihoods[index] = weight, log_likelihood
     pool.slots[slot] = pool.count = index + 1
-
-
-@inline
-def merge(pool: ParticleAccumulator, slot: int, log_prior: float) -> None:
-    index = pool.slots[slot] - 1
-    gap = log_prior - pool.log_priors[index]
-    if gap == 0.0:
-        pool.copies[index] += 1.0
-    elif gap < 0.0:
-        pool.copies[index] += math.exp(gap)
-    else:
-        pool.copies[index] = pool.copies[index] * math.exp(-gap) + 1.0
-        pool.log_priors[index] = log_prior
+    return index

@@ -6,7 +6,7 @@ from typing import Any, cast
 from pomcp_agent.belief.base import Belief
 from pomcp_agent.belief.exact import ExactBelief, worst_update_seconds
 from pomcp_agent.belief.gaussian import GaussianBelief, LinearGaussian
-from pomcp_agent.belief.particle import ParticleBelief, default_capacity
+from pomcp_agent.belief.particle_filter import ParticleBelief, default_capacity
 from pomcp_agent.errors import PomcpError, unknown_name
 from pomcp_agent.model.contract import provides
 from pomcp_agent.model.runtime import Runtime
@@ -16,9 +16,7 @@ KINDS = ("auto", "exact", "gaussian", "particles")
 _ALWAYS_AFFORDABLE = 50e-6
 
 
-def make_belief(
-    runtime: Runtime, kind: str, particles: int | None, budget: float | None, seed: int | None
-) -> Belief:
+def make_belief(runtime: Runtime, kind: str, particles: int | None, budget: float | None) -> Belief:
     """`auto` is exact for a finite model whose update fits the budget, unless given `particles`."""
     if kind not in KINDS:
         raise PomcpError(unknown_name("belief", kind, KINDS))
@@ -28,7 +26,7 @@ def make_belief(
     if kind == "gaussian" and not isinstance(model, LinearGaussian):
         raise PomcpError(f"{runtime.declaration.name} is not a LinearGaussian model")
     if isinstance(model, LinearGaussian) and kind in ("gaussian", particles or "auto"):
-        return GaussianBelief(runtime, model, particles, seed)
+        return GaussianBelief(runtime, model, particles)
     if provides(model, "own_belief") and kind != "exact":
         return cast(Belief, model.own_belief(runtime, particles, budget))
     if kind == "exact" and not isinstance(model, TableModel):
@@ -41,7 +39,5 @@ def make_belief(
             budget / 2, _ALWAYS_AFFORDABLE
         )
         if kind == "exact" or affordable:
-            return ExactBelief(runtime, model, seed)
-    return ParticleBelief(
-        runtime, int(particles or default_capacity(runtime, budget)), budget, seed
-    )
+            return ExactBelief(runtime, model, budget)
+    return ParticleBelief(runtime, int(particles or default_capacity(runtime, budget)), budget)

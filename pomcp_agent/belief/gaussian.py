@@ -7,6 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pomcp_agent.belief.base import Belief
+from pomcp_agent.belief.evidence import Step
+from pomcp_agent.belief.pace import Allowance
+from pomcp_agent.belief.summaries import moments
 from pomcp_agent.belief.weighted_states import publish
 from pomcp_agent.errors import ModelError, PomcpError
 from pomcp_agent.model.contract import Model
@@ -121,19 +124,15 @@ class GaussianBelief(Belief):
     """A Kalman filter. The search draws from samples that have exactly its mean and covariance."""
 
     kind = "gaussian"
-    mean: Floats
-    covariance: Floats
 
-    def __init__(
-        self, runtime: Runtime, model: LinearGaussian, samples: int | None, seed: int | None
-    ) -> None:
+    def __init__(self, runtime: Runtime, model: LinearGaussian, samples: int | None) -> None:
         size = len(model.start_mean)
         half = np.random.default_rng(0).standard_normal(
             (max((samples or _SAMPLES) // 2, size), size)
         )
         half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
         self._model, self._normals = model, np.vstack((half, -half))
-        super().__init__(runtime, len(self._normals), seed)
+        super().__init__(runtime, len(self._normals), None)
 
     def sample(self, n: int = 1) -> list[Any]:
         return list(self._sampler.multivariate_normal(self.mean, self.covariance, n, method="eigh"))
@@ -143,20 +142,29 @@ class GaussianBelief(Belief):
         spreads = np.maximum(np.linalg.eigvalsh(self.covariance), 1e-300)
         return float(np.log2(math.tau * math.e * spreads).sum() / 2)
 
-    def _start(self, observed: bool) -> bool:
-        return self._settle(self._model.start_mean, self._model.start_covariance, observed)
+    def _moments(self) -> tuple[Floats, Floats]:
+        return self._mean, self._covariance
 
-    def _advance(self, action: int, observed: bool, deadline: int) -> bool:
-        return self._advance_by(action, self._model.pushes[action], observed, deadline)
+    def _check_control(self, control: Any) -> Floats:
+        return self._read_control(control, len(self.mean), "a push")
 
-    def _advance_by(self, action: int, control: Any, observed: bool, deadline: int) -> bool:
-        model, push = self._model, self._read_control(control, len(self.mean), "a push")
+    def _start(self, step: Step) -> None:
+        self._settle(self._model.start_mean, self._model.start_covariance, step.observation)
+
+    def _begin(self, step: Step, allowance: Allowance, strained: bool) -> None:
+        self._step = step
+
+    def _work(self, allowance: Allowance) -> bool:
+        """A step is short, so it is never put off."""
+        model, (action, observation, control) = self._model, self._step
+        push = model.pushes[action] if control is None else control
         spread = model.transition @ self.covariance @ model.transition.T + model.motion_covariance
-        return self._settle(model.transition @ self.mean + push, spread, observed)
+        self._settle(model.transition @ self.mean + push, spread, observation)
+        return True
 
-    def _settle(self, mean: Floats, covariance: Floats, observed: bool) -> bool:
-        reading = self._evidence[:-1].view(np.float64)
-        if observed and (known := np.isfinite(reading)).any():
+    def _settle(self, mean: Floats, covariance: Floats, observation: Words | None) -> None:
+        reading = np.zeros(0) if observation is None else observation[:-1].view(np.float64)
+        if (known := np.isfinite(reading)).any():
             sensor, noise = (
                 self._model.sensor[known],
                 self._model.sensor_covariance[known][:, known],
@@ -167,13 +175,10 @@ class GaussianBelief(Belief):
             covariance = kept @ covariance @ kept.T + gain @ noise @ gain.T  # Joseph's stable form
         if not (np.isfinite(mean).all() and np.isfinite(covariance).all()):
             raise PomcpError("the Gaussian belief is no longer finite")
-        self.mean, self.covariance, support = mean.copy(), covariance.copy(), self.support
+        self._mean, self._covariance, support = mean.copy(), covariance.copy(), self._posterior
         support.states.view(np.float64)[:] = (mean + self._normals @ _root(covariance).T).ravel()
         support.count, support.weights[:] = len(self._normals), 1.0
         self._connection.run(publish, support, self._connection.call, True)
-        return False
 
     def _replace(self, states: Words, weights: Floats) -> None:
-        points = states.view(np.float64)
-        offsets = points - weights @ points
-        self._settle(weights @ points, offsets.T * weights @ offsets, False)
+        self._settle(*moments(states.view(np.float64), weights), None)

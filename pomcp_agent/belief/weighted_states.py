@@ -10,6 +10,7 @@ from pomcp_agent.native.words import address_of
 
 _LEGALITY_SAMPLES = 64
 GOLDEN = 0.6180339887498949
+LEAST_WEIGHT = 1e-250  # a state that is merely unlikely must never underflow into an impossible one
 
 
 class WeightedStates(Struct):
@@ -33,6 +34,13 @@ class WeightedStates(Struct):
             votes=np.zeros(actions, np.int32),
         )
 
+    def show(self, other: "WeightedStates") -> None:
+        """Share another's arrays, so that all who hold this struct see the other's states."""
+        if self.states is not other.states:
+            self.states, self.weights, self.allowed = other.states, other.weights, other.allowed
+            self.cumulative, self.cutpoints = other.cumulative, other.cutpoints
+        self.count = other.count
+
 
 @inline
 def state_at(support: WeightedStates, index: int) -> int:
@@ -53,6 +61,15 @@ def locate(support: WeightedStates, quantile: float) -> int:
     while support.cumulative[index] <= quantile:
         index += 1
     return index
+
+
+@inline
+def effective_size(support: WeightedStates) -> float:
+    """1 / sum of w^2 (Kish, 1965)."""
+    squares = 0.0
+    for weight in support.weights[: support.count]:
+        squares += weight * weight
+    return 1.0 / squares
 
 
 @inline
@@ -78,6 +95,11 @@ def _allow_likeliest(support: WeightedStates, call: Call) -> None:
             most = max(most, votes[action])
     for action in range(len(votes)):
         support.allowed[action] = votes[action] == most
+
+
+@kernel
+def measure_effective_size(support: WeightedStates) -> float:
+    return effective_size(support)
 
 
 @kernel

@@ -91,7 +91,8 @@ def _print_summary(head: dict[str, Any], results: Results) -> None:
         )
         rows["simulations"] = f"{summary['simulations_per_tick']:,.0f} a tick"
         rows["missed deadlines"] = f"{results.missed_deadlines:,} of {results.ticks.count:,}"
-    rows |= {name: f"{summary[name]:,}" for name in ("fallbacks", "recoveries") if summary[name]}
+    troubles = ("fallbacks", "recoveries", "backlogged", "degraded")
+    rows |= {name: f"{summary[name]:,}" for name in troubles if summary[name]}
     print_rows(rows)
 
 

@@ -20,12 +20,15 @@ class Snapshot(NamedTuple):
     steps_left: int
     guide: str
     memory: Words  # the guide's
+    # By these, a world with other parameters is told from one with another layout.
+    parameters: dict[str, Any] | None = None
+    probes: Words | None = None
+    outcomes: Words | None = None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         tensors = {k: v for k, v in self._asdict().items() if isinstance(v, np.ndarray)}
-        save_tensors(
-            path, KIND, tensors, {k: v for k, v in self._asdict().items() if k not in tensors}
-        )
+        described = {k: v for k, v in self._asdict().items() if k not in tensors}
+        save_tensors(path, KIND, tensors, described)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Snapshot":

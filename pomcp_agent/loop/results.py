@@ -66,6 +66,8 @@ class Results:
     missed_deadlines: int = 0
     fallbacks: int = 0
     recoveries: int = 0
+    backlogged: int = 0
+    degraded: int = 0
     simulations: int = 0
     interrupted: bool = False
 
@@ -106,6 +108,8 @@ class Results:
             "simulations_per_tick": self.simulations / max(self.ticks.count, 1),
             "fallbacks": self.fallbacks,
             "recoveries": self.recoveries,
+            "backlogged": self.backlogged,
+            "degraded": self.degraded,
             "interrupted": self.interrupted,
             "returns": self.returns,
         }

@@ -66,6 +66,8 @@ class _Loop:
         results.simulations += decision.simulations
         results.fallbacks += decision.fallback
         results.recoveries += decision.recovered
+        results.backlogged += decision.backlog > 0
+        results.degraded += decision.degraded
         if self.metronome:
             results.missed_deadlines += self.metronome.seconds_left() < 0
         elif budget is not None:

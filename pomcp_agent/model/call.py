@@ -28,6 +28,7 @@ class Call(Struct):
     has_likelihood: bool
     has_legal: bool
     has_perturb: bool
+    sees_first: bool
     discrete: bool
 
     # The request. States and observations are addresses.

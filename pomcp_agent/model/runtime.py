@@ -142,6 +142,7 @@ class Connection:
             has_likelihood=runtime.has("log_likelihood"),
             has_legal=runtime.has("legal"),
             has_perturb=runtime.has("perturb"),
+            sees_first=runtime.has("initial_observation"),
             discrete=runtime.observation.discrete,
             rng=Rng(state=seed),
             steps_left=declaration.horizon or NEVER,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pomcp_agent.native.layout import FixedArray, Group, Layout, LayoutError, Scalar
+from pomcp_agent.native.layout import WORD, FixedArray, Group, Layout, LayoutError, Scalar
 
 NUMBER_TYPES = (
     "float64",
@@ -30,6 +30,15 @@ def numbers_in(layout: Layout, start: int = 0) -> list[tuple[int, int]]:
     assert isinstance(layout, FixedArray)
     size, kind = np.dtype(dtype).itemsize, NUMBER_TYPES.index(dtype.replace("bool", "uint8"))
     return [(start + size * index, kind) for index in range(math.prod(layout.shape))]
+
+
+def real_words(layout: Layout) -> Any:
+    """The words of a value that each hold one float64."""
+    return np.array([offset // WORD for offset, kind in numbers_in(layout) if kind == 0], np.int32)
+
+
+def are_real(layout: Layout) -> Any:
+    return np.array([NUMBER_TYPES[kind].startswith("float") for _, kind in numbers_in(layout)])
 
 
 def numbers_of(layout: Layout, rows: Any) -> Any:

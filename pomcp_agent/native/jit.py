@@ -113,3 +113,8 @@ def entry_of(function: Any, frame_class: Any) -> int:
     function.compile(signature := (frame_class._numba_type_,))
     result = function.overloads[signature]
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+
+
+def load(function: Any, *arguments: Any) -> None:
+    """Get a kernel ready for arguments like these, without running it."""
+    function.compile(tuple(map(numba.typeof, arguments)))

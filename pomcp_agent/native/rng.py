@@ -1,17 +1,18 @@
 """The `rng` that models draw from. It gives the same numbers compiled and uncompiled."""
 
+import ctypes
 import math
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.extending import overload, register_jitable
 
 from pomcp_agent.errors import PomcpError
-from pomcp_agent.native.jit import model_code, primitive
-from pomcp_agent.native.layout import I64, pointer
+from pomcp_agent.native.jit import inline, model_code, primitive
+from pomcp_agent.native.layout import I64, WORD, pointer
 from pomcp_agent.native.struct import Struct
 
 # SplitMix64 (Steele, Lea and Flood, 2014): one word of state, from which a call can be replayed.
@@ -69,12 +70,37 @@ def _emit_bits(builder: Any, rng: Any, count: int) -> Any:
     slot = pointer(builder, rng, I64)
     state = builder.add(builder.load(slot), I64(_signed(_INCREMENT)))
     builder.store(state, slot)
-    return builder.lshr(_emit_scramble(None, builder, None, [state]), I64(64 - count))
+    bits = cgutils.alloca_once(builder, I64)
+    builder.store(_emit_scramble(None, builder, None, [state]), bits)
+    taped, tape = (builder.gep(slot, [I64(field)]) for field in (1, 2))
+    with cgutils.if_unlikely(builder, builder.icmp_signed("!=", builder.load(taped), I64(0))):
+        builder.store(builder.load(pointer(builder, builder.load(tape), I64)), bits)
+        builder.store(builder.add(builder.load(tape), I64(WORD)), tape)
+        builder.store(builder.sub(builder.load(taped), I64(1)), taped)
+    return builder.lshr(builder.load(bits), I64(64 - count))
 
 
 def _next_bits(rng: "Rng", count: int) -> int:
     rng.state = _signed(rng.state + _INCREMENT & _MASK)
-    return (scramble(rng.state) & _MASK) >> 64 - count
+    bits = scramble(rng.state)
+    if rng.taped:
+        bits = ctypes.c_int64.from_address(rng.tape).value
+        rng.tape, rng.taped = rng.tape + WORD, rng.taped - 1
+    return (bits & _MASK) >> 64 - count
+
+
+_STEP, _PER_STEP = _signed(_INCREMENT), _signed(pow(_INCREMENT, -1, 1 << 64))
+
+
+@inline
+def bits_of_draw(seed: int, number: int) -> int:
+    """What the draw with this number, from 0, takes from a generator in the state `seed`."""
+    return scramble(seed + (number + 1) * _STEP)
+
+
+@inline
+def draws_since(rng: "Rng", seed: int) -> int:
+    return (rng.state - seed) * _PER_STEP
 
 
 def _emit_index(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -119,6 +145,48 @@ def _draw_array(size: Any, rng: "Rng") -> Any:
     return values
 
 
+# fmt: off
+_CENTRE = (
+    (-39.69683028665376, -54.47609879822406), (220.9460984245205, 161.5858368580409),
+    (-275.9285104469687, -155.6989798598866), (138.3577518672690, 66.80131188771972),
+    (-30.66479806614716, -13.28068155288572), (2.506628277459239, 1.0),
+)
+_TAIL = (
+    (-0.007784894002430293, 0.0), (-0.3223964580411365, 0.007784695709041462),
+    (-2.400758277161838, 0.3224671290700398), (-2.549732539343734, 2.445134137142996),
+    (4.374664141464968, 3.754408661907416), (2.938163982698783, 1.0),
+)
+# fmt: on
+
+
+@register_jitable(forceinline=True, error_model="numpy")
+def _rational(c: Any, x: float) -> float:
+    above = ((((c[0][0] * x + c[1][0]) * x + c[2][0]) * x + c[3][0]) * x + c[4][0]) * x + c[5][0]
+    below = ((((c[0][1] * x + c[1][1]) * x + c[2][1]) * x + c[3][1]) * x + c[4][1]) * x + c[5][1]
+    return above / below
+
+
+@register_jitable(forceinline=True)
+def normal_quantile(uniform: float) -> float:
+    """Acklam's approximation, within 1.2e-9 of the value.
+
+    One draw for each number keeps near draws near, and puts rare numbers in the draw's tails.
+    """
+    offset = uniform - 0.5
+    if abs(offset) < 0.47575:
+        return offset * _rational(_CENTRE, offset * offset)
+    tail = min(uniform, 1.0 - uniform) + 2.0**-54
+    return math.copysign(_rational(_TAIL, math.sqrt(-2.0 * math.log(tail))), offset)
+
+
+@register_jitable
+def _normal_array(size: Any, rng: "Rng") -> Any:
+    values = np.empty(size)
+    for index in range(values.size):
+        values.flat[index] = normal_quantile(draw(rng))
+    return values
+
+
 def _draw_below(size: None, rng: "Rng", span: int) -> int:
     if span >> 32:  # one draw holds 53 bits, too few to be even over a range this wide
         return (int(draw(rng) * 2.0**31) << 32 | int(draw(rng) * 2.0**32)) % span
@@ -128,6 +196,9 @@ def _draw_below(size: None, rng: "Rng", span: int) -> int:
 _NONE = (type(None), types.NoneType)
 _COUNT = (int | np.integer, types.Integer)
 _uniforms = _by_type(*_NONE, lambda size, rng: draw(rng), lambda size, rng: _draw_array(size, rng))
+_normals = _by_type(
+    *_NONE, lambda size, rng: normal_quantile(draw(rng)), lambda size, rng: _normal_array(size, rng)
+)
 _below = _by_type(
     *_NONE, _draw_below, lambda size, rng, span: (_draw_array(size, rng) * span).astype(np.int64)
 )
@@ -158,6 +229,8 @@ class Rng(Struct):
     """The everyday methods of `numpy.random.Generator`, with the same arguments."""
 
     state: int
+    taped: int  # so many of the next draws take their bits from `tape`
+    tape: int  # an address
 
     def random(self, size: Any = None) -> Any:
         return _uniforms(size, self)
@@ -175,8 +248,7 @@ class Rng(Struct):
         return low + (high - low) * self.random(_size(size, high - low))
 
     def standard_normal(self, size: Any = None) -> Any:
-        radius = np.sqrt(-2.0 * np.log(1.0 - self.random(size)))
-        return radius * np.cos(2.0 * math.pi * self.random(size))
+        return _normals(size, self)
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         return loc + scale * self.standard_normal(_size(size, loc + scale))

@@ -27,6 +27,7 @@ class ValueIndex(Struct):
     words: int
     states: Words  # ((capacity + 1) * words)
     slots: Indices
+    mask: int
     capacity: int
     full: bool
 
@@ -35,6 +36,7 @@ class ValueIndex(Struct):
             words=words,
             states=np.zeros((capacity + 1) * words, np.int64),
             slots=np.zeros(2 << capacity.bit_length(), np.int32),
+            mask=(2 << capacity.bit_length()) - 1,
             capacity=capacity,
         )
 
@@ -85,14 +87,13 @@ class _Tally(Struct):
     depths: Words  # (states): the steps taken to reach each for the first time
     legal: Flags  # (states * actions)
     horizon: int
-    sees_first: bool
     has_success: bool
     steps: int
 
 
 @inline
 def _count(tally: _Tally, row: int, depth: int, observed: bool) -> None:
-    """Count the step whose results lie in the candidates of the index_ofs."""
+    """Count the step whose results lie in the candidates of the indexes."""
     call, outcomes, known = tally.call, tally.outcomes, tally.states.count
     after, seen, reward = ENDED, 0, call.reward
     if not call.done and depth < tally.horizon:
@@ -119,9 +120,9 @@ def _sample(tally: _Tally, draws: int, deadline: int) -> bool:
     call.done, call.reward, attempts = False, 0.0, 0
     while attempts < max(4 * draws, 16 * states.count):
         model.initial(call, candidate(states))
-        if tally.sees_first:
+        if call.sees_first:
             model.initial_observation(call, candidate(states), candidate(observations))
-        _count(tally, START, 0, tally.sees_first)
+        _count(tally, START, 0, call.sees_first)
         attempts += 1
         if states.full or (attempts & 63 == 0 and now() > deadline):
             return False
@@ -174,7 +175,6 @@ def sample_reachable(runtime: Runtime, max_states: int, seconds: float) -> Reach
         depths=np.zeros(max_states + 1, np.int64),
         legal=np.zeros(max_states * actions, np.uint8),
         horizon=declaration.horizon or 1 << 62,
-        sees_first=runtime.has("initial_observation"),
         has_success=runtime.has("success"),
     )
     connection.run(_sample, tally, 0, 0)  # compiles, off the clock

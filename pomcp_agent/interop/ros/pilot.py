@@ -164,6 +164,8 @@ class Pilot:
             and cost_and_way(world.floor, world.routes, 0, x, y)[0] >= FAR
         ):
             self.status = "stopped: no route to the goal"
+        elif decision.backlog:
+            self.status = "stopped: the belief is catching up with the scans"
         elif decision.fallback:
             self.status = "stopped: the budget is too short to plan"
         elif self._refusals > _MAX_REFUSALS:
