@@ -150,7 +150,7 @@ PENALTIES = pytest.mark.parametrize("penalties", [[1e3], [1e4], [1e7], [1e12], [
 @pytest.mark.parametrize("guide", ["auto", "none"])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_penalty_that_nobody_would_pay_changes_no_decision(penalties, guide, seed):
-    agent = pa.Agent(tiger_with(penalties), simulations=5000, guide=guide, seed=seed)
+    agent = pa.Agent(tiger_with(penalties), simulations=40_000, guide=guide, seed=seed)
     names = [agent.act().name] + [agent.step(0, action="listen").name for _ in range(3)]
     assert (names[0], names[1], names[3]) == ("listen", "listen", "right")
 

@@ -92,15 +92,18 @@ def test_a_bare_class_plays_optimally_by_default(scale):
     agent = pa.Agent(world, simulations=300)
     assert agent.guide == "solve"
     simulator, variate = pa.Simulator(world), variate_for(TIGER)
-    variate.begin(0)
-    pa.run(
-        agent,
-        simulator,
-        seed=0,
-        max_steps=200,
-        on_step=lambda made, seen, _: variate.step(simulator, made.action, seen),
-    )
-    assert variate.finish(simulator) > 19.0  # the expected return of those choices, at a scale of 1
+    returns = []
+    for seed in range(10):
+        variate.begin(seed)
+        pa.run(
+            agent,
+            simulator,
+            seed=seed,
+            max_steps=200,
+            on_step=lambda made, seen, _: variate.step(simulator, made.action, seen),
+        )
+        returns.append(variate.finish(simulator))
+    assert np.mean(returns) > 19.0  # the expected return of those choices, at a scale of 1
 
 
 @pytest.mark.parametrize(

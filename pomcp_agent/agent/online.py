@@ -21,6 +21,7 @@ DEFAULT_BUDGET = 0.010
 MAX_SIMULATIONS, MAX_THREADS = 1_000_000_000, 256
 # The way back to the caller runs on cold caches, the more so after a longer search.
 _RETURN_NS, _RETURN_SHARE = 12_000, 0.008
+_LATE_SHARE = 0.1  # a tick that a pause has made late already is not left with a blind action too
 
 
 class Agent(BaseAgent):
@@ -142,6 +143,8 @@ class Agent(BaseAgent):
         deadline = NEVER
         if budget is not None:
             deadline = began + int(budget * (1 - _RETURN_SHARE) * 1e9) - _RETURN_NS
+            if (moment := perf_counter_ns()) > began + budget * 1e9:
+                deadline = moment + int(_LATE_SHARE * budget * 1e9)
         self._plan(self._most_simulations, deadline)
         return self._report(self.planner.result, began)
 

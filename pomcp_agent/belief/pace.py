@@ -1,14 +1,15 @@
 """How much of a tick a filter may take, and how many states that pays for."""
 
 import collections
-import statistics
 from typing import NamedTuple
 
 from pomcp_agent.native.clock import NEVER, now
 
 # Shares of the budget.
-USUAL_SHARE, SPARE_SHARE, MOST_SHARE, _BACKLOG_SHARE = 0.25, 0.45, 0.6, 0.88
+USUAL_SHARE, SPARE_SHARE, MOST_SHARE, _BACKLOG_SHARE = 0.25, 0.45, 0.55, 0.92
 LEAST_WINDOW_NS = 30_000  # however short the budget
+_DECIDING_NS = 45_000  # to finish a step, and to return an action
+_OVERHEAD_NS = 15_000  # of a step, whatever its size
 
 
 class Allowance(NamedTuple):
@@ -18,8 +19,9 @@ class Allowance(NamedTuple):
 
     @classmethod
     def of(cls, began: int, budget: int, window: int) -> "Allowance":
-        deadline = began + max(int(_BACKLOG_SHARE * budget), LEAST_WINDOW_NS)
-        return cls(deadline, began + int(SPARE_SHARE * budget), max(window, LEAST_WINDOW_NS))
+        deadline = began + max(int(_BACKLOG_SHARE * budget) - _DECIDING_NS // 2, LEAST_WINDOW_NS)
+        spare = began + int(SPARE_SHARE * budget) - _DECIDING_NS
+        return cls(deadline, spare, max(window - _DECIDING_NS, LEAST_WINDOW_NS))
 
 
 UNLIMITED = Allowance(NEVER, NEVER, NEVER)
@@ -34,17 +36,15 @@ class StateCost:
     """The ns that one state's update takes. It is a median, which a pause does not move."""
 
     def __init__(self) -> None:
-        self._recent: collections.deque[float] = collections.deque(maxlen=7)
-        self.ns = 50.0
+        self.replace(50.0)
 
     def measure(self, elapsed: int, states: int) -> None:
-        if states >= 512 or elapsed > 2 * LEAST_WINDOW_NS:  # or else it is mostly overhead
-            self._recent.append(elapsed / max(states, 1))
-            self.ns = statistics.median_low([*self._recent, self.ns][:7])
+        if elapsed > 2 * _OVERHEAD_NS:
+            self._recent.append((elapsed - _OVERHEAD_NS) / max(states, 1))
+            self.ns = sorted(self._recent)[3]
 
     def replace(self, ns: float) -> None:
-        self._recent.clear()
-        self.ns = ns
+        self._recent, self.ns = collections.deque([ns] * 7, 7), ns
 
     def affordable(self, window: int, share: float) -> int:
         return NEVER if window == NEVER else int(share * window / self.ns)

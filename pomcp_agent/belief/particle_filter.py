@@ -23,8 +23,8 @@ from pomcp_agent.native.struct import Floats, Words, allocate
 MAX_BYTES = 4 << 30
 _DEFAULT_BYTES = 64 << 20
 _NEEDED = 4096  # draws, where the states cannot all be listed
-_SURE = 1000  # agreeing draws, after which an action is taken to have one outcome
-_CHECKS, _LEAST_DRAWS = 64, 512  # beyond one for each state, and in all, for such an action
+_SURE = 500  # agreeing draws, after which an action is taken to have one outcome
+_CHECKS, _LEAST_DRAWS = 64, 256  # beyond one for each state, and in all, for such an action
 _SLACK = 1.3  # resampling adds noise, so a little more time is worth sparing it
 _MAX_RESERVE = 128
 _PATIENCE = 3  # whole ticks that a step may take, before it goes on with the draws that it has

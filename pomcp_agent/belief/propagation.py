@@ -7,7 +7,14 @@ from pomcp_agent.belief import history as histories
 from pomcp_agent.belief.evidence import goes_on, is_weighed, log_fit, matches
 from pomcp_agent.belief.history import UNTRACED
 from pomcp_agent.belief.particles import VARIES, Particles
-from pomcp_agent.belief.weighted_states import GOLDEN, effective_size, locate, restrict, state_at
+from pomcp_agent.belief.weighted_states import (
+    GOLDEN,
+    effective_size,
+    golden_quantile,
+    locate,
+    restrict,
+    state_at,
+)
 from pomcp_agent.model import call as model
 from pomcp_agent.model.call import NO_ACTION
 from pomcp_agent.native.clock import begin, now, spend
@@ -25,6 +32,21 @@ _NEIGHBOUR_MASS, _LEAST_NEIGHBOUR_MASS = 1e-3, 1e-8
 
 
 @inline
+def _plan_each_once(particles: Particles, draws: int) -> None:
+    """The few draws that are left over go to particles by weight."""
+    posterior, parents, offset = particles.posterior, particles.parents, draw(particles.rng)
+    for index in range(posterior.count):
+        parent, particles.draws[index] = parents[index], index
+        parent.share, parent.copies, parent.outcome = posterior.weights[index], 1, 0
+        parent.settled = -1
+    for turn in range(posterior.count, draws):
+        index = particles.draws[turn] = locate(posterior, golden_quantile(offset, turn))
+        parents[index].copies += 1
+        parents[index].share = posterior.weights[index] / parents[index].copies
+    particles.planned = draws
+
+
+@inline
 def _plan(particles: Particles, draws: int) -> None:
     """Share out the draws by systematic sampling, with weights that keep the belief unbiased.
 
@@ -36,6 +58,9 @@ def _plan(particles: Particles, draws: int) -> None:
     perturbs = particles.incomplete and particles.call.has_perturb
     neighbours = draws // _NEIGHBOUR_SHARE if perturbs else 0
     draws -= neighbours
+    if count <= draws < count + count // 4 and not particles.incomplete:
+        _plan_each_once(particles, draws)
+        return
     if 2 * count <= draws:
         floor = draws / (2 * count)
     elif count <= draws and (not particles.incomplete or 2 * effective_size(posterior) >= count):
@@ -137,6 +162,7 @@ def _draw(particles: Particles, turn: int) -> None:
     seed = call.rng.state = histories.seed_of(history, serial)
     alive, noisy = goes_on(call, origin, action, state, simulated), call.rng.state != seed
     particles.attempts += 1
+    varies = noisy or particles.source != BELIEF
     if index >= 0:
         if alive:
             _note_changes(particles, index, origin, state)
@@ -144,8 +170,9 @@ def _draw(particles: Particles, turn: int) -> None:
             weight *= particles.parents[index].copies
             particles.parents[index].settled = particles.passes
         elif evidence == 0 or is_weighed(call, action, evidence):
-            noisy = not alive or not particles.agreements[action] > 0
-    particles.noisy |= noisy or particles.source != BELIEF
+            varies = not alive or particles.agreements[action] == VARIES
+            noisy = varies or particles.agreements[action] == 0
+    particles.noisy |= varies
     if not (alive and matches(call, action, simulated, evidence)):
         return
     slot = accumulator.find_slot(pool)

@@ -30,6 +30,7 @@ from pomcp_agent.planning.guide import BuiltInGuide, GuideCall
 _COUNT, _STEPS_LEFT, _ACTION, _VALUE, _HEADER = range(5)
 _AT_ROOT = -1  # in place of a count: the belief lies at the bottom of the workspace
 _MAX_ROOM = 256
+_REWARD_VISITS = 16_384  # sampled tables have had about as many draws
 # How a state of the world is given a number in the tables.
 _SAME, _INDEXED, _HYPOTHESIS = range(3)
 
@@ -251,5 +252,6 @@ class BeliefGuide(BuiltInGuide):
         call.has_value = call.has_reward = self._valued
         call.always_absorbs = not (sampled and sampled.carries_observations)
         call.drifts = self._by_hypothesis or (call.always_absorbs and tracker.room < largest)
-        call.reward_is_exact = tables is runtime.model and not call.drifts
+        exact = tables is runtime.model and not call.drifts
+        call.reward_visits = NEVER if exact else _REWARD_VISITS
         return tracker

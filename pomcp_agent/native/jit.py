@@ -117,4 +117,5 @@ def entry_of(function: Any, frame_class: Any) -> int:
 
 def load(function: Any, *arguments: Any) -> None:
     """Get a kernel ready for arguments like these, without running it."""
-    function.compile(tuple(map(numba.typeof, arguments)))
+    if (signature := tuple(map(numba.typeof, arguments))) not in function.overloads:
+        function.compile(signature)

@@ -23,6 +23,7 @@ from pomcp_agent.native.words import address_of
 _METHODS = ("advance", "preference", "value", "reward", "absorb")
 ADVANCE, PREFERENCE, VALUE, REWARD, ABSORB = range(5)
 IDLE = -1
+_REWARD_VISITS = 64
 
 
 class Guide:
@@ -51,7 +52,7 @@ class GuideCall(Struct):
     has_preference: bool
     has_value: bool
     has_reward: bool
-    reward_is_exact: bool
+    reward_visits: int  # of an action, for which the guide's reward is trusted
     has_absorb: bool
     always_absorbs: bool
     drifts: bool  # memories in a kept subtree would stray further and further from the belief
@@ -206,6 +207,7 @@ class GuideConnection:
             belief=belief,
             request=IDLE,
             biases=True,
+            reward_visits=_REWARD_VISITS,
         )
         self.initial_memory = np.zeros(0, np.int64)
         if isinstance(guide, BuiltInGuide):

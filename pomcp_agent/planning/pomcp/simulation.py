@@ -22,7 +22,6 @@ from pomcp_agent.planning.pomcp.state import Search, in_units
 from pomcp_agent.planning.pomcp.tree import NONE
 
 _MAX_VISITS = 2**31 - 2
-_GUIDE_REWARD_VISITS = 64
 _PUBLISH_EVERY = 64  # simulations
 
 
@@ -40,13 +39,11 @@ def _reward(search: Search, edge: int, expected: float) -> float:
     Since it may be wrong, one later visit pays back all that it differed by.
     """
     guide, sampled, visits = search.guide, search.call.reward, search.tree.edges[edge].visits
-    if guide.reward_is_exact and guide.has_reward:
-        return expected
-    if not guide.has_reward or visits > _GUIDE_REWARD_VISITS:
+    if not guide.has_reward or visits > guide.reward_visits:
         return sampled
     owed = search.reward_errors[edge] if visits else 0.0
     search.reward_errors[edge] = owed + sampled - expected
-    return sampled + owed if visits == _GUIDE_REWARD_VISITS else expected
+    return sampled + owed if visits == guide.reward_visits else expected
 
 
 @inline
