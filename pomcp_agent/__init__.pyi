@@ -15,6 +15,7 @@ from .formats.policy_file import save_policy as save_policy
 from .formats.pomdp_writer import save_pomdp as save_pomdp
 from .formats.ros_map import OccupancyMap as OccupancyMap
 from .formats.ros_map import load_map as load_map
+from .guides.choice import prepare as prepare
 from .guides.prior import Prior as Prior
 from .guides.prior import load_prior as load_prior
 from .learn.q_learning import train_q as train_q

@@ -22,14 +22,20 @@ from pomcp_agent.model.contract import Model
 # Each bundled model's module and the class or function in it. A world of the same name with a
 # YAML file beside the module takes its parameters from there.
 _MODELS = {
+    "battleship": ("battleship", "Battleship"),
     "doors": ("doors", "Doors"),
     "doors-small": ("doors", "Doors"),
+    "lasertag": ("lasertag", "LaserTag"),
     "lightdark": ("lightdark", "LightDark"),
     "localization": ("localization", "Localization"),
+    "objectsearch": ("objectsearch", "ObjectSearch"),
     "plant": ("plant", "plant"),
+    "pocman": ("pocman", "Pocman"),
     "rocksample": ("rocksample", "RockSample"),
+    "subhunt": ("subhunt", "SubHunt"),
     "tag": ("tag", "tag"),
     "tiger": ("tiger", "tiger"),
+    "vdptag": ("vdptag", "VdpTag"),
 }
 WORLDS = tuple(_MODELS)
 YAML_SUFFIXES = (".yaml", ".yml")

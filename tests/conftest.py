@@ -20,6 +20,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def brief_preparation():
+    """Tests of anything else need not wait ten seconds for each model."""
+    from pomcp_agent import Agent
+
+    Agent.__init__.__kwdefaults__["prepare"] = 0.2
+
+
 @pytest.fixture
 def write(tmp_path):
     def write_file(name, text):

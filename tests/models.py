@@ -118,3 +118,44 @@ class Faulty(pa.Model):
 
     def log_likelihood(self, action, next_state, observation):
         return math.nan if self.fault == 4 and next_state == 3 else 0.0
+
+
+@dataclass(frozen=True)
+class Bridge(pa.Model):
+    """From DESPOT's paper. Walking on is best, for -7.395, though no simple rollout does."""
+
+    actions = ("back", "forward", "rescue")
+    observations = 1
+    discount = 0.95
+
+    def initial(self, rng):
+        return rng.integers(2)
+
+    def step(self, place, action, rng):
+        if action == 2:
+            return place, 0, -20.0 - place, True
+        if action == 1 and place == 9:
+            return place, 0, 0.0, True
+        return max(place + 2 * action - 1, 0), 0, -1.0, False
+
+
+@dataclass(frozen=True)
+class Adventurer(pa.Model):
+    """From DESPOT's paper. Never moving is best, though a few lucky samples say otherwise."""
+
+    actions = ("left", "right", "stay")
+    observations = 50
+    discount = 0.95
+    horizon = 5
+
+    def initial(self, rng):
+        return 0, rng.integers(50)
+
+    def step(self, state, action, rng):
+        cell, treasure = state
+        seen = treasure if rng.random() < 0.7 else (treasure + 1 + rng.integers(49)) % 50
+        if action == 2:
+            return state, seen, 101.0 + treasure if cell == 4 else 0.0, cell == 4
+        if rng.random() < 0.5:
+            return state, seen, -10.0, True
+        return (min(max(cell + 2 * action - 1, 0), 4), treasure), seen, 0.0, False

@@ -82,8 +82,10 @@ def test_neither_a_new_parameter_value_nor_a_tick_compiles():
     pa.Agent(Tiger(), simulations=10, guide="none")
     world = pa.load("doors-small")
     agent, robot = pa.Agent(world, budget=0.001), pa.Simulator(world)
-    with event.install_recorder("numba:compiler_lock") as recorder:
+    with event.install_recorder("numba:run_pass") as recorder:
         pa.Agent(Tiger(accuracy=0.6), simulations=10, guide="none").act()
+    assert recorder.buffer == []
+    with event.install_recorder("numba:compiler_lock") as recorder:  # loading takes it too
         pa.run(agent, robot, episodes=3, max_steps=10)
         agent.step(255), agent.step(None), agent.belief.set([robot.state]), agent.act()
     assert recorder.buffer == []

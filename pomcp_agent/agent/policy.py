@@ -5,9 +5,10 @@ from typing import Any
 from pomcp_agent.agent.decision import Decision
 from pomcp_agent.agent.online import Agent
 from pomcp_agent.errors import PomcpError
-from pomcp_agent.guides.choice import GUIDES, GuideSetting, guide_from
+from pomcp_agent.guides.choice import GUIDES, ChosenGuide, GuideSetting, guide_from
 from pomcp_agent.model.contract import Model
 from pomcp_agent.planning.guide import Guide
+from pomcp_agent.values.effort import Report
 
 
 class PolicyAgent(Agent):
@@ -35,12 +36,13 @@ class PolicyAgent(Agent):
             particles=particles,
             belief=belief,
             guide=policy,
+            prepare=0,
             compile=compile,
         )
 
-    def _choose_guide(self, setting: GuideSetting) -> tuple[Any, Guide | None]:
-        if setting in GUIDES:
-            return super()._choose_guide(setting)
+    def _choose_guide(self, setting: GuideSetting, report: Report) -> tuple[Any, Guide | None]:
+        if setting in GUIDES or isinstance(setting, ChosenGuide):
+            return super()._choose_guide(setting, report)
         return setting, guide_from(setting, self._runtime, valued=False)
 
     @property

@@ -3,7 +3,7 @@
 Merging makes a small state space nearly exact, and saves likelihood and legality calls.
 """
 
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,15 +11,6 @@ from numpy.typing import NDArray
 from pomcp_agent.belief.history import TRACE
 from pomcp_agent.native.jit import inline
 from pomcp_agent.native.struct import Flags, Floats, Indices, Struct, Words, allocate
-from pomcp_agent.native.words import address_of, hash_words, same_words
-
-
-class HashedRows(Protocol):
-    count: int
-    words: int
-    states: Words
-    slots: Indices
-    mask: int
 
 
 class ParticleAccumulator(Struct):
@@ -55,23 +46,6 @@ def clear(pool: ParticleAccumulator, room: int) -> None:
     pool.mask = size - 1
     pool.slots[:size].fill(0)
     pool.allowed.fill(1)
-
-
-@inline
-def candidate(pool: HashedRows) -> int:
-    return address_of(pool.states, pool.count * pool.words)
-
-
-@inline
-def find_slot(pool: HashedRows) -> int:
-    """The slot that holds the candidate's twin, or the free one where it belongs."""
-    state, slots, words = candidate(pool), pool.slots, pool.words
-    slot = hash_words(state, words) & pool.mask
-    while slots[slot] and not same_words(
-        state, address_of(pool.states, (slots[slot] - 1) * words), words
-    ):
-        slot = (slot + 1) & pool.mask
-    return slot
 
 
 @inline

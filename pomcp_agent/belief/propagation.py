@@ -20,6 +20,7 @@ from pomcp_agent.model.call import NO_ACTION
 from pomcp_agent.native.clock import begin, now, spend
 from pomcp_agent.native.jit import as_int, inline, kernel
 from pomcp_agent.native.rng import draw
+from pomcp_agent.native.value_index import candidate, find_slot
 from pomcp_agent.native.words import address_of, copy_words, hash_words, word_at
 
 # Where candidates come from, in the order in which recovery tries them.
@@ -157,7 +158,7 @@ def _draw(particles: Particles, turn: int) -> None:
     else:
         origin, weight = state_at(particles.posterior, index), particles.parents[index].share
         tape, node = as_int(particles.traces[index].tape), as_int(particles.traces[index].node)
-    state, simulated = accumulator.candidate(pool), address_of(particles.simulated, 0)
+    state, simulated = candidate(pool), address_of(particles.simulated, 0)
     serial = histories.new_serial(history)
     seed = call.rng.state = histories.seed_of(history, serial)
     alive, noisy = goes_on(call, origin, action, state, simulated), call.rng.state != seed
@@ -175,7 +176,7 @@ def _draw(particles: Particles, turn: int) -> None:
     particles.noisy |= varies
     if not (alive and matches(call, action, simulated, evidence)):
         return
-    slot = accumulator.find_slot(pool)
+    slot = find_slot(pool)
     entry = pool.slots[slot] - 1
     if entry >= 0:
         pool.weights[entry] += weight

@@ -20,6 +20,7 @@ from pomcp_agent.native.jit import as_int, inline, kernel
 from pomcp_agent.native.layout import WORD
 from pomcp_agent.native.rng import draw, draw_index, scramble
 from pomcp_agent.native.struct import Floats, Indices, Struct, Words, allocate
+from pomcp_agent.native.value_index import candidate, find_slot
 from pomcp_agent.native.words import (
     address_of,
     copy_words,
@@ -208,8 +209,8 @@ def _enter(replay: Replay, node: int, weight: float) -> int:
     """The place of the chain's state in the pool, or -1 if there is no room for it."""
     particles = replay.particles
     pool, state = particles.pool, _state(replay, _CURRENT)
-    copy_words(accumulator.candidate(pool), state, pool.words)
-    slot = accumulator.find_slot(pool)
+    copy_words(candidate(pool), state, pool.words)
+    slot = find_slot(pool)
     if pool.slots[slot]:
         return pool.slots[slot] - 1
     tape = histories.store_tape(particles.history, _tape(replay, _CURRENT))

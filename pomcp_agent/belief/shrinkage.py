@@ -17,6 +17,7 @@ from pomcp_agent.native.clock import begin, spend
 from pomcp_agent.native.jit import as_int, inline, kernel
 from pomcp_agent.native.rng import draw, normal_quantile, scramble
 from pomcp_agent.native.struct import Floats, Indices, Struct, Words, allocate
+from pomcp_agent.native.value_index import candidate, find_slot
 from pomcp_agent.native.words import copy_words, floats_at, word_at
 
 _MOST_CONSTANTS, _MOST_OTHERS = 16, 8  # in one move; further constants wait for the next
@@ -220,10 +221,10 @@ def spread_constants(
     begin(particles.timer, deadline)
     offset = draw(particles.rng)
     for turn in range(pool.room):
-        state, source = accumulator.candidate(pool), golden_quantile(offset, turn)
+        state, source = candidate(pool), golden_quantile(offset, turn)
         copy_words(state, state_at(posterior, locate(posterior, source)), pool.words)
         _move(shrinkage, floats_at(state), shrink, width)
-        slot = accumulator.find_slot(pool)
+        slot = find_slot(pool)
         if not pool.slots[slot]:
             restrict(pool.allowed, particles.call, state)
             trace = pool.traces[accumulator.insert(pool, slot, 0.0, 0.0)]

@@ -21,6 +21,7 @@ from pomcp_agent.model.contract import Model, declare
 
 PEERS = ("pomdp-py-pomcp", "pomdp-py-pouct")
 _KNOWLEDGE = {"solve": "presolve", "heuristic": "hand-written guide", "prior": "learned prior"}
+_NOT_OPTIONS = {"model", "budget", "simulations", "seed", "on_progress"}
 NAMES = ("pomcp", "textbook", "policy", *RULES, *PEERS)
 
 
@@ -74,7 +75,7 @@ class ExternalPlanner:
 
 
 def _checked(kind: Any, options: dict[str, Any]) -> dict[str, Any]:
-    known = inspect.signature(kind).parameters.keys() - {"model", "budget", "simulations", "seed"}
+    known = inspect.signature(kind).parameters.keys() - _NOT_OPTIONS
     for name in options.keys() - known:
         raise PomcpError(unknown_name("planner option", name, sorted(known)))
     return options
@@ -112,6 +113,8 @@ def knowledge_of(planner: Any) -> str:
         return "state values"
     if planner.guide == "none":
         return "state values" if valued and planner.preset != "textbook" else "none"
+    if isinstance(planner.guide, str) and planner.guide.endswith(" search"):
+        return f"the rules alone ({planner.guide})"
     if isinstance(planner.guide, str) and planner.guide in _KNOWLEDGE:
         return _KNOWLEDGE[planner.guide]
     return Path(planner.guide).name if isinstance(planner.guide, str | Path) else "given guide"

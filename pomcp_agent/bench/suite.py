@@ -82,6 +82,8 @@ def _entry(kind: str, given: Any, folder: Path) -> Entry:
     details = [f"{key}={Path(v).name if isinstance(v, str) else v}" for key, v in options.items()]
     for key in options.keys() & {"map", "guide", "policy"}:
         options[key] = _anchored(options[key], folder)
+    if kind == "planner" and source == "pomcp" and isinstance(options.get("prepare"), str):
+        options["prepare"] = parse_seconds(options["prepare"])
     return Entry(str(name or " ".join([label, *details])), _anchored(source, folder), options)
 
 

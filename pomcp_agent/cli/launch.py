@@ -57,6 +57,7 @@ AGENT_KEYS: dict[str, Reader] = {
     "particles": _whole(1),
     "belief": _one_of(KINDS),
     "guide": _guide,
+    "prepare": parse_seconds,
     "policy": _guide,
     "preset": _one_of(PRESETS),
     "compile": _switch,

@@ -23,9 +23,9 @@ def _option(text: str, *names: str, metavar: str | None = None) -> Any:
 World = Annotated[
     str,
     typer.Argument(
-        help="A bundled world (doors, doors-small, lightdark, localization, plant, rocksample, "
-        "tag, tiger), a world, launch or ROS map .yaml, a .pomdp or .pomdpx file, "
-        "or file.py:Class.",
+        help="A bundled world (battleship, doors, doors-small, lasertag, lightdark, localization, "
+        "objectsearch, plant, pocman, rocksample, subhunt, tag, tiger, vdptag), a world, launch or "
+        "ROS map .yaml, a .pomdp or .pomdpx file, or file.py:Class.",
         show_default=False,
     ),
 ]
@@ -56,6 +56,9 @@ def run(
     guide: Annotated[
         str | None, _option("auto, none, solve, heuristic, prior, or a saved policy or prior.")
     ] = None,
+    prepare: Annotated[
+        str | None, _option("For deriving values, at most. Default: 10s.", metavar="TIME")
+    ] = None,
     policy: Annotated[
         str | None, _option("Follow a saved policy, with no search.", metavar="FILE")
     ] = None,
@@ -78,6 +81,19 @@ def run(
 
     outputs = Outputs(**{name: flags.pop(name) for name in Outputs.__annotations__})
     raise typer.Exit(run_world(world, param or [], flags, outputs))
+
+
+@app.command()
+def prepare(
+    world: World,
+    time: Annotated[str | None, _option("At most. Default: 10s.", metavar="TIME")] = None,
+    param: Params = None,
+    json: Json = False,
+) -> None:
+    """Derive values from a world's rules now, so that agents find them in the cache."""
+    from pomcp_agent.cli.prepare import prepare_world
+
+    prepare_world(world, param or [], time, json)
 
 
 @app.command()

@@ -22,6 +22,7 @@ from pomcp_agent.cli.terminal import (
     INTERRUPTED,
     Bar,
     parse_params,
+    preparation_status,
     print_json,
     print_rows,
     progress_console,
@@ -31,13 +32,14 @@ from pomcp_agent.loop.record import Recorder
 from pomcp_agent.loop.results import Results
 from pomcp_agent.loop.runner import run
 from pomcp_agent.loop.simulator import Simulator
+from pomcp_agent.values.effort import Report
 
 _DEFAULT_EPISODES = 10
 _PERIOD_SHARE = 0.8
 _WATCHABLE_RATE, _LAST_LOOK_SECONDS = 5.0, 2.0
 
 
-def _make_agent(launch: Launch) -> BaseAgent:
+def _make_agent(launch: Launch, report: Report) -> BaseAgent:
     settings = {name: value for name, value in launch.settings.items() if name in AGENT_KEYS}
     if not settings.keys() & {"budget", "simulations"}:
         rate = launch.settings.get("rate")
@@ -47,8 +49,8 @@ def _make_agent(launch: Launch) -> BaseAgent:
     if policy and planner != "pomcp":
         raise PomcpError("give either a `policy` or a `planner`")
     if planner == "pomcp" and not policy:
-        return Agent(launch.model, **settings)
-    for name in settings.keys() & {"simulations", "threads", "guide", "preset"}:
+        return Agent(launch.model, on_progress=report, **settings)
+    for name in settings.keys() & {"simulations", "threads", "guide", "prepare", "preset"}:
         raise PomcpError(f"a baseline or a policy does not search, so it takes no `{name}`")
     if policy:
         return PolicyAgent(launch.model, policy, **settings)
@@ -112,8 +114,8 @@ class Outputs:
 
 def _play(world: str, launch: Launch, recorder: Recorder | None, outputs: Outputs) -> Results:
     settings, finished = launch.settings, itertools.count(1)
-    with progress_console.status("Loading; a first run also compiles"):
-        agent = _make_agent(launch)
+    with preparation_status() as report:
+        agent = _make_agent(launch, report)
         simulator = Simulator(launch.model, compile=settings.get("compile", True))
     episodes = settings.get("episodes", 1 if outputs.pictured else _DEFAULT_EPISODES)
     rate = settings.get("rate", _WATCHABLE_RATE if outputs.live else None)

@@ -46,7 +46,7 @@ def _report(world: str, solution: Solution, as_json: bool) -> None:
         "lower": _shown(solution.lower),
         "upper": _shown(solution.upper),
         "horizon": solution.horizon or "none",
-        "sampled": "yes: the tables, and so the bounds, are estimates"
+        "sampled": f"yes; the bounds allow for a standard error of {solution.sampling_error:.2g}"
         if solution.sampled
         else "no",
         "seconds": f"{solution.seconds:.3f}",

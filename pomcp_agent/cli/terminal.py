@@ -13,7 +13,7 @@ from pomcp_agent.errors import PomcpError
 from pomcp_agent.formats.yaml_file import parse_value
 
 INTERRUPTED = 130
-_REDRAW_SECONDS = 0.1
+_REDRAW_SECONDS, _PREPARATION_LOG_SECONDS = 0.1, 3.0
 progress_console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
@@ -61,6 +61,12 @@ def status_line(log_seconds: float) -> Iterator[Callable[[str], None]]:
                 logged = time.monotonic()
 
         yield update
+
+
+@contextlib.contextmanager
+def preparation_status() -> Iterator[Callable[[float], None]]:
+    with status_line(_PREPARATION_LOG_SECONDS) as update:
+        yield lambda share: update(f"Deriving values from the rules: {share:.0%}")
 
 
 @contextlib.contextmanager

@@ -14,12 +14,12 @@ from pomcp_agent.native.clock import NEVER
 from pomcp_agent.native.jit import as_int, entry_of, inline, kernel
 from pomcp_agent.native.simd import LANES
 from pomcp_agent.native.struct import Floats, Struct, struct_at
+from pomcp_agent.native.value_index import ValueIndex, look_up
 from pomcp_agent.native.words import floats_at, word_at, words_at
 from pomcp_agent.offline import workspace
 from pomcp_agent.offline.alpha import AlphaPolicy
 from pomcp_agent.offline.blocks import Blocks, find_block
 from pomcp_agent.offline.problem import Problem
-from pomcp_agent.offline.reachability import ValueIndex, look_up
 from pomcp_agent.offline.tabulate import SampledModel
 from pomcp_agent.offline.vectors import Vectors, add_many, best_at
 from pomcp_agent.offline.workspace import Workspace

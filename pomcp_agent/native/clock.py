@@ -46,6 +46,7 @@ class DeadlineTimer(Struct):
     stride: int  # steps between reads
     max_stride: int
     last_read: int
+    spent: int  # steps, up to that read
     longest_stretch: float  # ns between reads, lately
     min_margin: float  # ns to leave for a step that is known to be slow
     max_margin: float
@@ -58,7 +59,7 @@ class DeadlineTimer(Struct):
 def begin(timer: DeadlineTimer, deadline: int) -> None:
     timer.deadline = deadline
     timer.last_read = now()
-    timer.credit = timer.stride = 1
+    timer.credit, timer.stride, timer.spent = 1, 1, 0
     timer.longest_stretch *= 0.9
     timer.max_margin = 0.25 * (deadline - timer.last_read)
     timer.expired = timer.last_read + timer.min_margin >= deadline or timer.halted
@@ -72,6 +73,7 @@ def spend(timer: DeadlineTimer, steps: int) -> bool:
         moment = now()
         stretch = moment - timer.last_read + 1
         fitting = (timer.stride - timer.credit) * _READ_INTERVAL_NS // stretch
+        timer.spent += timer.stride - timer.credit
         timer.credit = timer.stride = max(1, min(fitting, 2 * timer.stride, timer.max_stride))
         timer.last_read = moment
         # One long stretch is usually the operating system; only repeats widen the margin far.
@@ -80,3 +82,7 @@ def spend(timer: DeadlineTimer, steps: int) -> bool:
         margin = max(timer.min_margin, min(timer.longest_stretch, timer.max_margin))
         timer.expired = moment + margin >= timer.deadline or timer.halted
     return timer.expired
+
+
+def steps_spent(timer: DeadlineTimer) -> int:
+    return timer.spent + timer.stride - timer.credit

@@ -201,7 +201,7 @@ class FixedArray(Layout):
 
     def columns(self, rows: Any) -> Any:
         held = np.ascontiguousarray(rows[:, : self.words]).view(np.uint8)[:, : self._bytes]
-        return held.copy().view(self.dtype).reshape(-1, *self.shape)
+        return held.copy().view(self.dtype).reshape(len(rows), *self.shape)
 
     def write(self, address: int, value: Any) -> None:
         array = np.asarray(value)

@@ -209,20 +209,41 @@ _count = _by_type(*_COUNT, lambda count: count, lambda options: len(options))
 _pick = _by_type(*_COUNT, lambda count, index: index, lambda options, index: options[index])
 
 
+_RARE = 2.0**-12
+
+
+@register_jitable
+def _rare_index(probabilities: Any, target: float) -> int:
+    """As if the options were in rising order of their chances."""
+    chosen, highest = 0, -1.0
+    for index in range(len(probabilities)):
+        own, below = probabilities[index], 0.0
+        for other in range(len(probabilities) if 0 < own < _RARE else 0):
+            chance = probabilities[other]
+            below += chance if chance < own or (chance == own and other < index) else 0.0
+        if 0 < own < _RARE and highest < below <= target:
+            chosen, highest = index, below
+    return chosen
+
+
 @register_jitable
 def _weighted_index(rng: "Rng", probabilities: Any, count: int) -> int:
+    """A few rare options take the lowest draws, which is where planners look for rare outcomes."""
     if len(probabilities) != count:
         raise ValueError("rng.choice needs one probability for each option")
-    target, total, chosen = draw(rng), 0.0, 0
+    target, total, chosen, least = draw(rng), 0.0, 0, _RARE if count <= 64 else 0.0
     for index in range(count):
         if probabilities[index] < 0:
             raise ValueError("the probabilities given to rng.choice include a negative one")
-        if total <= target and probabilities[index] > 0:
+        total += probabilities[index] if probabilities[index] < least else 0.0
+    rare = target < total
+    for index in range(count):
+        if total <= target and probabilities[index] >= least and probabilities[index] > 0:
             chosen = index
-        total += probabilities[index]
+        total += 0.0 if probabilities[index] < least else probabilities[index]
     if not abs(total - 1.0) < 1e-6:
         raise ValueError("the probabilities given to rng.choice do not total 1 but", total)
-    return chosen
+    return _rare_index(probabilities, target) if rare else chosen
 
 
 class Rng(Struct):

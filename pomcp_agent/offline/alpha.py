@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -89,6 +89,10 @@ class AlphaPolicy:
         """The vectors, with a column for each state, and their actions."""
         _, rows, actions = zip(*self.over(self._layer(steps_left)), strict=True)
         return np.concatenate(rows), np.concatenate(actions)
+
+    def at(self, states: Any, steps_left: int | None) -> Floats:
+        """The vectors that touch some ascending states, with a column for each of those."""
+        return np.concatenate([rows for _, rows, _ in self.over(self._layer(steps_left)[states])])
 
     def _best(self, belief: ArrayLike, steps_left: int | None) -> tuple[float, int]:
         weights = np.asarray(belief, np.float64)

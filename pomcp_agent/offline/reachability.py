@@ -5,99 +5,51 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pomcp_agent.belief.accumulator import candidate, find_slot
 from pomcp_agent.model import call as model
+from pomcp_agent.model import rare_draws as rares
 from pomcp_agent.model.call import Call
+from pomcp_agent.model.even_draws import EVEN_DRAWS, spread_draws
 from pomcp_agent.model.runtime import Connection, Runtime
 from pomcp_agent.native.clock import now
-from pomcp_agent.native.jit import as_int, inline, kernel
-from pomcp_agent.native.struct import Flags, Floats, Indices, Struct, Words
-from pomcp_agent.native.words import address_of, copy_words
+from pomcp_agent.native.jit import as_bool, as_int, inline, kernel
+from pomcp_agent.native.rng import scramble
+from pomcp_agent.native.struct import Flags, Floats, Struct, Words
+from pomcp_agent.native.value_index import ValueIndex, candidate, enter
+from pomcp_agent.native.words import address_of
+from pomcp_agent.values.rare_outcomes import rare_ranges
 
 START = -1  # the row of the draws from `initial`
 ENDED, SUCCEEDED = -1, -2  # next states that end the episode
 _FIRST_DRAWS, _MOST_DRAWS, _STEPS = 64, 262_144, 6_000_000
+_DRAWS_A_SPLIT = 16  # ordinary draws, for each time that a rare range is split
 _MAX_OUTCOMES, _MAX_OBSERVATIONS, _MAX_BYTES = 8_000_000, 100_000, 1 << 30
-
-
-class ValueIndex(Struct):
-    """Numbers distinct values in the order in which they are met."""
-
-    count: int
-    words: int
-    states: Words  # ((capacity + 1) * words)
-    slots: Indices
-    mask: int
-    capacity: int
-    full: bool
-
-    def __init__(self, capacity: int, words: int) -> None:
-        super().__init__(
-            words=words,
-            states=np.zeros((capacity + 1) * words, np.int64),
-            slots=np.zeros(2 << capacity.bit_length(), np.int32),
-            mask=(2 << capacity.bit_length()) - 1,
-            capacity=capacity,
-        )
-
-    @classmethod
-    def of(cls, rows: Words) -> "ValueIndex":
-        index_of = cls(*rows.shape)
-        _enter_all(index_of, rows)
-        return index_of
-
-    def rows(self) -> Words:
-        return self.states[: self.count * self.words].reshape(self.count, self.words).copy()
-
-
-@inline
-def _enter(index_of: ValueIndex) -> int:
-    """The number of the candidate, which is added if it is new and there is room."""
-    slot = find_slot(index_of)
-    if index_of.slots[slot] == 0:
-        if index_of.count == index_of.capacity:
-            index_of.full = True
-            return 0
-        index_of.count += 1
-        index_of.slots[slot] = index_of.count
-    return index_of.slots[slot] - 1
-
-
-@inline
-def look_up(index_of: ValueIndex, address: int) -> int:
-    """A value's number, or -1."""
-    copy_words(candidate(index_of), address, index_of.words)
-    return index_of.slots[find_slot(index_of)] - 1
-
-
-@kernel
-def _enter_all(index_of: ValueIndex, rows: Words) -> None:
-    for index in range(len(rows)):
-        copy_words(candidate(index_of), address_of(rows, index * index_of.words), index_of.words)
-        _enter(index_of)
 
 
 class _Tally(Struct):
     call: Call
+    rare: rares.RareDraws
     states: ValueIndex
     observations: ValueIndex
     outcomes: ValueIndex  # (state * actions + action or START, next state, observation)
     counts: Floats  # (outcomes)
     rewards: Floats  # (outcomes): their sum
+    squares: Floats  # (outcomes): of the rewards
     depths: Words  # (states): the steps taken to reach each for the first time
     legal: Flags  # (states * actions)
     horizon: int
     has_success: bool
     steps: int
+    draws: int  # for each state and action, in the rounds before this one
+    tape: Words
 
 
 @inline
-def _count(tally: _Tally, row: int, depth: int, observed: bool) -> None:
+def _count(tally: _Tally, row: int, depth: int, observed: bool, weight: float) -> None:
     """Count the step whose results lie in the candidates of the indexes."""
     call, outcomes, known = tally.call, tally.outcomes, tally.states.count
     after, seen, reward = ENDED, 0, call.reward
     if not call.done and depth < tally.horizon:
-        after, seen = _enter(tally.states), _enter(tally.observations) if observed else 0
+        after, seen = enter(tally.states), enter(tally.observations) if observed else 0
         if after == known:
             tally.depths[after] = depth
         tally.depths[after] = min(tally.depths[after], depth)
@@ -107,10 +59,28 @@ def _count(tally: _Tally, row: int, depth: int, observed: bool) -> None:
     first = 3 * outcomes.count
     outcomes.states[first], outcomes.states[first + 1] = row, after
     outcomes.states[first + 2] = seen
-    outcome = _enter(outcomes)
-    tally.counts[outcome] += 1
-    tally.rewards[outcome] += reward
+    outcome = enter(outcomes)
+    tally.counts[outcome] += weight
+    tally.rewards[outcome] += weight * reward
+    tally.squares[outcome] += weight * reward**2
     tally.steps += 1
+
+
+@kernel
+def _count_rare(tally: _Tally, row: int, state: int, draws: int) -> None:
+    """Each piece of a rare range counts as the draws that it is due."""
+    call, rare, turns = tally.call, tally.rare, draws // _DRAWS_A_SPLIT
+    index, action = divmod(row, call.action_count)
+    for span in range(rare.firsts[action], rare.firsts[action + 1]):
+        for _ in range(turns):
+            seed = scramble(call.rng.state)
+            for piece in range(rares.split_range(rare, span, state, seed)):
+                chance = rares.force_piece(rare, span, seed, piece)
+                model.step(
+                    call, state, action, candidate(tally.states), candidate(tally.observations)
+                )
+                call.rng.taped = 0
+                _count(tally, row, tally.depths[index] + 1, as_bool(True), chance * draws / turns)
 
 
 @kernel
@@ -122,7 +92,7 @@ def _sample(tally: _Tally, draws: int, deadline: int) -> bool:
         model.initial(call, candidate(states))
         if call.sees_first:
             model.initial_observation(call, candidate(states), candidate(observations))
-        _count(tally, START, 0, call.sees_first)
+        _count(tally, START, 0, call.sees_first, 1.0)
         attempts += 1
         if states.full or (attempts & 63 == 0 and now() > deadline):
             return False
@@ -130,16 +100,27 @@ def _sample(tally: _Tally, draws: int, deadline: int) -> bool:
     while row < states.count * call.action_count:
         index, action = divmod(row, call.action_count)
         state = address_of(states.states, index * states.words)
-        for _ in range(draws):
+        risky, share = (
+            rares.has_ranges(tally.rare, action),
+            rares.ordinary_chance(tally.rare, action),
+        )
+        for turn in range(tally.draws, tally.draws + draws):
+            spread_draws(call.rng, tally.tape, row << 3, turn)
+            if risky:
+                rares.avoid_ranges(tally.rare, action)
             tally.legal[row] = model.step(
                 call, state, action, candidate(states), candidate(observations)
             )
             if not tally.legal[row]:
                 break
-            _count(tally, row, tally.depths[index] + 1, True)
+            _count(tally, row, tally.depths[index] + 1, True, share)
+        call.rng.taped = 0
+        if risky and tally.legal[row]:
+            _count_rare(tally, row, state, draws)
         if states.full or observations.full or tally.outcomes.full or now() > deadline:
             return False
         row += 1
+    tally.draws += draws
     return True
 
 
@@ -149,6 +130,7 @@ class Reachability(NamedTuple):
     outcomes: Words  # (outcomes, 3)
     counts: Floats
     rewards: Floats
+    squares: Floats
     legal: Any  # (states, actions)
     draws: int  # for each state and action, but fewer for states that were met late
     hurried: bool  # the clock cut the draws short
@@ -167,14 +149,17 @@ def sample_reachable(runtime: Runtime, max_states: int, seconds: float) -> Reach
     outcomes = ValueIndex(min(_MAX_OUTCOMES, 200 * max_states), 3)
     tally = _Tally(
         call=connection.call,
+        rare=rares.RareDraws(connection.call, rare_ranges(runtime)),
         states=ValueIndex(max_states, words),
         observations=ValueIndex.of(np.arange(len(listed))[:, None]) if listed else observations,
         outcomes=outcomes,
         counts=np.zeros(outcomes.capacity),
         rewards=np.zeros(outcomes.capacity),
+        squares=np.zeros(outcomes.capacity),
         depths=np.zeros(max_states + 1, np.int64),
         legal=np.zeros(max_states * actions, np.uint8),
         horizon=declaration.horizon or 1 << 62,
+        tape=np.zeros(EVEN_DRAWS, np.int64),
         has_success=runtime.has("success"),
     )
     connection.run(_sample, tally, 0, 0)  # compiles, off the clock
@@ -198,6 +183,7 @@ def sample_reachable(runtime: Runtime, max_states: int, seconds: float) -> Reach
         outcomes.rows(),
         tally.counts[:count].copy(),
         tally.rewards[:count].copy(),
+        tally.squares[:count].copy(),
         tally.legal.reshape(-1, actions)[: tally.states.count] != 0,
         total,
         hurried,

@@ -6,7 +6,7 @@ import math
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from pomcp_agent.offline.exact import exact
 from pomcp_agent.offline.point_based import Pbvi, Sarsop
 from pomcp_agent.offline.problem import Problem
 from pomcp_agent.offline.qmdp import Qmdp
+from pomcp_agent.offline.sampling_error import standard_error
 from pomcp_agent.offline.solver import Limits, OutOfRoom, Solver
 from pomcp_agent.offline.tabulate import SampledModel, tabulate
 
@@ -30,6 +31,7 @@ METHODS: dict[str, Callable[[Problem, Limits], Solver]] = {
 }
 DEFAULT_SECONDS, DEFAULT_MEMORY = 60.0, 2 << 30
 _MIN_MEMORY = 1 << 20
+_ERRORS = 2.5
 _REPORTING_SHARE = 0.05  # of the time, at most, goes to computing bounds for the history
 
 
@@ -51,11 +53,12 @@ class Solution:
     horizon: int | None
     seconds: float
     stop_reason: str  # "converged", "time", "memory" or "interrupted"
-    history: list[Progress]
+    history: list[Progress]  # the bounds on `tables` themselves
+    sampling_error: float = 0.0  # of the value; `lower` and `upper` allow for 2.5 times this
 
     @property
     def sampled(self) -> bool:
-        """Whether the tables were estimated from a class model, so that the bounds are too."""
+        """Whether the tables were estimated from a class model, which widens the bounds."""
         return isinstance(self.tables, SampledModel)
 
 
@@ -124,7 +127,10 @@ def solve(
     except KeyboardInterrupt:
         stop_reason = "interrupted"
     history.append(last := Progress((now() - began) / 1e9, *solver.bounds()))
-    policy = solver.policy()
+    policy, sampled = solver.policy(), isinstance(tables, SampledModel)
+    error = standard_error(cast(SampledModel, tables), policy, horizon) if sampled else 0.0
+    lower = None if last.lower is None else last.lower - _ERRORS * error
+    upper = None if last.upper is None else last.upper + _ERRORS * error
     return Solution(
-        method, last.lower, last.upper, policy, tables, horizon, last.seconds, stop_reason, history
+        method, lower, upper, policy, tables, horizon, last.seconds, stop_reason, history, error
     )

@@ -91,7 +91,9 @@ class SampledModel(TableModel):
         first_sensor = _frequencies(after[first], seen[first], reachable.counts[first])[0]
         start = np.bincount(after[first], reachable.counts[first], size)
         legal = np.vstack((reachable.legal[base], np.ones((len(endings), actions), bool)))
-        listed = declared.observations
+        listed, stated = declared.observations, self._stated_sensor(runtime, sensor, size)
+        self.has_exact_sensor = stated is not sensor
+        self.own_states, self.targets = base, target  # for each state, and for each outcome
         super().__init__(
             states=[*names, *endings],
             actions=declared.actions.names,
@@ -102,7 +104,7 @@ class SampledModel(TableModel):
             start=start / start.sum(),
             transitions=moves,
             rewards=lambda action, state, after: means,
-            sensor=self._stated_sensor(runtime, sensor, size),
+            sensor=stated,
             first_sensor=first_sensor if runtime.has("initial_observation") else None,
             terminal=endings,
             goals=endings[1:] if runtime.has("success") else (),

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pomcp_agent.belief.weighted_states import WeightedStates, golden_quantile, locate, state_at
 from pomcp_agent.model import call as model
 from pomcp_agent.model.call import RANDOM_POLICY, Call
 from pomcp_agent.model.runtime import Connection
@@ -39,7 +38,6 @@ class Calibration:
 @kernel
 def _try_policies(
     call: Call,
-    belief: WeightedStates,
     scratch: Words,
     depth: int,
     effort: int,
@@ -48,9 +46,10 @@ def _try_policies(
     rewards: Floats,
 ) -> None:
     """Row 0 of `tallies` is for random actions and row a + 1 for action a."""
-    state = address_of(scratch, 0)
+    state, origin = address_of(scratch, 0), address_of(scratch, call.state_words)
     for turn in range(_MAX_ROUNDS):
-        origin = state_at(belief, locate(belief, golden_quantile(0.5, turn)))
+        call.rng.state = scramble(-turn)
+        model.initial(call, origin)
         for row in range(len(tallies)):
             call.policy, call.rng.state = row + RANDOM_POLICY, scramble(turn + 1)
             copy_words(state, origin, call.state_words)
@@ -76,14 +75,12 @@ def _try_policies(
             return
 
 
-def calibrate(
-    connection: Connection, belief: WeightedStates, depth: int, effort: int, timed: bool
-) -> Calibration:
+def calibrate(connection: Connection, depth: int, effort: int, timed: bool) -> Calibration:
     """Takes about `effort` steps. Only a timed agent lets the clock cut it short."""
-    call, scratch = connection.call, np.zeros(belief.words, np.int64)
+    call, scratch = connection.call, np.zeros(2 * connection.call.state_words, np.int64)
     tallies, rewards = np.zeros((call.action_count + 1, 4)), np.array([1, -1, -1]) * math.inf
     deadline = now() + _TIME_LIMIT_NS if timed else NEVER
-    connection.run(_try_policies, call, belief, scratch, depth, effort, deadline, tallies, rewards)
+    connection.run(_try_policies, call, scratch, depth, effort, deadline, tallies, rewards)
     rewards = np.nan_to_num(rewards, posinf=0.0, neginf=0.0)
     scale = reward_scale(rewards)
     returns, runs, steps, nanoseconds = tallies.T

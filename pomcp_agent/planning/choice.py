@@ -3,6 +3,7 @@
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.planning.guide import Guide
 from pomcp_agent.planning.parallel import RootParallelPlanner
+from pomcp_agent.planning.particle.planner import ParticlePlanner
 from pomcp_agent.planning.pomcp.planner import PomcpPlanner
 from pomcp_agent.planning.protocol import BeliefSource, Planner, SearchConfig
 
@@ -10,6 +11,7 @@ from pomcp_agent.planning.protocol import BeliefSource, Planner, SearchConfig
 def make_planner(
     runtime: Runtime, belief: BeliefSource, guide: Guide | None, config: SearchConfig
 ) -> Planner:
-    """The belief must hold the prior."""
-    planners = [PomcpPlanner(runtime, belief, guide, config) for _ in range(config.threads)]
-    return planners[0] if config.threads == 1 else RootParallelPlanner(planners, config)
+    kind = ParticlePlanner if getattr(guide, "carries_particles", False) else PomcpPlanner
+    planners = [kind(runtime, belief, guide, config) for _ in range(config.threads)]
+    planners[0].entry()  # loads the kernel
+    return planners[0] if config.threads == 1 else RootParallelPlanner(planners)

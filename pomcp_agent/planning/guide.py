@@ -21,7 +21,7 @@ from pomcp_agent.native.struct import Floats, Struct, Words
 from pomcp_agent.native.words import address_of
 
 _METHODS = ("advance", "preference", "value", "reward", "absorb")
-ADVANCE, PREFERENCE, VALUE, REWARD, ABSORB = range(5)
+ADVANCE, PREFERENCE, VALUE, REWARD, ABSORB, STATE_VALUES = range(6)
 IDLE = -1
 _REWARD_VISITS = 64
 
@@ -60,6 +60,9 @@ class GuideCall(Struct):
     rolls_out: bool  # and the rollouts, even if the model has a `state_value`
     value_is_gain: bool  # its value is the return beyond `state_value`
     advances_blind: bool  # `advance` takes an observation of 0 where none came
+    has_state_values: bool  # it answers only STATE_VALUES, in place of the model's `state_value`
+    advantages_are_exact: bool
+    carries_particles: bool
 
     request: int
     memory: int
@@ -68,12 +71,14 @@ class GuideCall(Struct):
     observation: int
     next_memory: int
     value: float
+    values: int  # the address of float32 numbers: V, and with `carries_particles` each Q - V
     belief: WeightedStates
     steps_left: int  # before the horizon, for the belief
     weight: float
     preferences: Floats  # (actions)
     prior_visits: Words  # (actions): what a new node of the textbook search starts from
     prior_values: Floats  # (actions)
+    cell_sizes: Floats  # (a state's numbers): how far each usually moves, with `carries_particles`
 
 
 class BuiltInGuide(Guide, abc.ABC):
@@ -118,6 +123,13 @@ def reward(guide: GuideCall, memory: int, state: int, action: int) -> float:
     guide.action = action
     _ask(guide, REWARD, memory, state)
     return guide.value
+
+
+@inline
+def state_values(guide: GuideCall, state: int, steps_left: int) -> int:
+    guide.steps_left = steps_left
+    _ask(guide, STATE_VALUES, 0, state)
+    return guide.values
 
 
 @inline

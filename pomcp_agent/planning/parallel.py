@@ -17,7 +17,7 @@ from pomcp_agent.native.clock import NEVER, now
 from pomcp_agent.native.jit import as_bool, kernel
 from pomcp_agent.native.lock import acquire, new_lock, release
 from pomcp_agent.native.struct import Struct, Words
-from pomcp_agent.planning.protocol import CompiledPlanner, SearchConfig, SearchLimits, SearchResult
+from pomcp_agent.planning.protocol import CompiledPlanner, SearchLimits, SearchResult
 
 _MERGING_NS = 2000
 # A worker that has a core stops within microseconds of the deadline, sooner than a sleeping thread
@@ -51,7 +51,7 @@ def _start(task: _Task, simulations: int, deadline: int) -> None:
 
 
 @kernel
-def _merge(result: SearchResult, task: _Task, by_value: bool) -> None:
+def _merge(result: SearchResult, task: _Task, trusted_share: float) -> None:
     """Wait for a worker, and add its root statistics to the result."""
     started, task.outstanding = task.outstanding, False
     if not started or (task.limits.deadline != NEVER and acquire(task.start, as_bool(False))):
@@ -59,15 +59,16 @@ def _merge(result: SearchResult, task: _Task, by_value: bool) -> None:
     spin_until = now() + _SPIN_NS
     while not acquire(task.done, now() > spin_until):
         pass
-    other, best = task.result, -math.inf
+    other, best, most = task.result, -math.inf, 1
     for action in range(len(result.visits)):
         own, more = result.visits[action], other.visits[action]
         if more:
             total = more * other.values[action] + (own * result.values[action] if own else 0.0)
             result.visits[action], result.values[action] = own + more, total / (own + more)
-        merit = result.values[action] if by_value else float(own + more)
-        if own + more and merit > best:
-            best, result.action, result.fallback = merit, action, False
+        most = max(most, own + more)
+    for action in range(0 if result.on_detour else len(result.visits)):
+        if result.visits[action] >= max(trusted_share * most, 1) and result.values[action] > best:
+            best, result.action, result.fallback = result.values[action], action, False
     result.simulations += other.simulations
     result.depth = max(result.depth, other.depth)
 
@@ -109,8 +110,8 @@ def _close(workers: list[_Worker]) -> None:
 class RootParallelPlanner:
     """The calling thread runs the first planner, whose tree and memory stand for them all."""
 
-    def __init__(self, planners: Sequence[CompiledPlanner], config: SearchConfig) -> None:
-        self._planners, self._first, self._by_value = planners, planners[0], config.textbook
+    def __init__(self, planners: Sequence[CompiledPlanner]) -> None:
+        self._planners, self._first = planners, planners[0]
         self.result, self.limits = self._first.result, self._first.limits
         self.has_preference = self._first.has_preference
         self._workers = [_Worker(planner) for planner in planners[1:]]
@@ -157,11 +158,11 @@ class RootParallelPlanner:
                 _start(worker.task, share, deadline)
             self._first.plan(simulations - share * len(workers), deadline)
             for worker in workers:
-                _merge(self.result, worker.task, self._by_value)
+                _merge(self.result, worker.task, self._first.trusted_share)
         except BaseException:
             for worker in workers:
                 worker.task.limits.timer.halted = True
-                _merge(self.result, worker.task, self._by_value)
+                _merge(self.result, worker.task, self._first.trusted_share)
                 worker.task.limits.timer.halted, worker.error = False, None
             raise
         for worker in workers:

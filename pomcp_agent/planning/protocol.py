@@ -1,11 +1,13 @@
 """All that an agent knows of a planner."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pomcp_agent.belief.weighted_states import WeightedStates
+from pomcp_agent.model.rare_draws import NO_RANGES
 from pomcp_agent.native.clock import DeadlineTimer
 from pomcp_agent.native.jit import as_bool, inline, kernel
 from pomcp_agent.native.lock import acquire, release
@@ -20,7 +22,9 @@ class SearchConfig:
     budget: float | None = None  # seconds that a search may usually take
     simulations: int | None = None
     arena_seconds: float | None = None  # of search that the tree has room for, if not `budget`
+    steps: int | None = None  # of the model, that a search may usually take, if not by `budget`
     threads: int = 1
+    rare_ranges: NDArray[Any] = field(default_factory=NO_RANGES.copy)
     # For the textbook preset. Those left out come from the model.
     depth: int = 90
     exploration: float | None = None
@@ -47,6 +51,7 @@ class SearchResult(Struct):
     simulations: int
     depth: int
     fallback: bool  # no simulation informed the action
+    on_detour: bool  # the action begins a long way to information, whatever the values say
     baseline: float  # the belief's mean `state_value`, if the search measures returns from it
     lock: int  # unless 0, the result is kept fresh during a search, and written under this lock
 
@@ -73,7 +78,7 @@ def copy_result(source: SearchResult, target: SearchResult) -> None:
         target.values[action], target.visits[action] = source.values[action], source.visits[action]
     target.action, target.fallback = source.action, source.fallback
     target.simulations, target.depth = source.simulations, source.depth
-    target.baseline = source.baseline
+    target.baseline, target.on_detour = source.baseline, source.on_detour
     end_writing(source)
 
 
@@ -121,6 +126,8 @@ class Planner(Protocol):
 
 class CompiledPlanner(Planner, Protocol):
     """A planner whose search other compiled code can start, with no help from Python."""
+
+    trusted_share: float  # of the most visits, that an action needs for its value to decide
 
     def entry(self) -> tuple[int, int]:
         """The addresses of a kernel that searches within `limits`, and of its one argument."""

@@ -7,12 +7,13 @@ import numpy as np
 
 from pomcp_agent.model.call import NO_ACTION, RANDOM_POLICY
 from pomcp_agent.model.compile.program import take_raised
+from pomcp_agent.model.rare_draws import RareDraws
 from pomcp_agent.model.runtime import Connection, Runtime
 from pomcp_agent.native.clock import NEVER, DeadlineTimer
 from pomcp_agent.native.jit import entry_of
 from pomcp_agent.native.layout import WORD
 from pomcp_agent.native.rng import Stream, stream_seed
-from pomcp_agent.native.struct import Words, allocate
+from pomcp_agent.native.struct import Struct, Words, allocate
 from pomcp_agent.planning import guide as guides
 from pomcp_agent.planning.calibration import Calibration, calibrate
 from pomcp_agent.planning.guide import Guide, GuideCall, GuideConnection
@@ -57,9 +58,9 @@ def choose_parts(runtime: Runtime, guide: GuideCall, config: SearchConfig) -> Pa
         return Parts(selection.UCB1, sampling.INDEPENDENT, backup.MEAN, _choose_leaf(guide, False))
     return Parts(
         selection.VARIANCE_UCB,
-        sampling.COMMON_RANDOM_NUMBERS,
+        sampling.WITH_RARE_DRAWS if len(config.rare_ranges) else sampling.COMMON_RANDOM_NUMBERS,
         backup.MEAN_TO_MAX,
-        _choose_leaf(guide, runtime.has("state_value")),
+        _choose_leaf(guide, runtime.has("state_value") or bool(guide.has_state_values)),
     )
 
 
@@ -67,14 +68,14 @@ class PomcpPlanner:
     def __init__(
         self, runtime: Runtime, belief: BeliefSource, guide: Guide | None, config: SearchConfig
     ) -> None:
-        """The belief must hold the prior, unless `config` gives the exploration constant."""
         declaration = runtime.declaration
         self._belief, self._horizon = belief, declaration.horizon or NEVER
         self._connection = Connection(runtime, 0)
         self._guide = GuideConnection(guide, runtime, belief.support)
         self.has_preference = bool(self._guide.call.has_preference)
         self._parts = choose_parts(runtime, self._guide.call, config)
-        self._search_until = build_search(self._parts)
+        self._search_until: Any = build_search(self._parts)
+        self.trusted_share = 0.0 if config.textbook else 1.0
         call, actions = self._connection.call, len(declaration.actions)
         memory_words, clusters = self._guide.call.memory_words, not runtime.observation.discrete
         node_words = memory_words + clusters * observation_clustering.words_needed(call.state_words)
@@ -93,6 +94,7 @@ class PomcpPlanner:
             tree=(tree := _make_tree(expected, actions, node_words)),
             reward_errors=allocate(len(tree.edges) * self._guide.call.has_reward, np.float64),
             clusters=clusters,
+            rare=RareDraws(call, config.rare_ranges),
             timer=self.limits.timer,
             limits=self.limits,
             result=self.result,
@@ -107,10 +109,12 @@ class PomcpPlanner:
             correction=HeuristicCorrection(runtime.has("hypothesis")),
             draws=allocate(actions, np.int64),
         )
+        self._frame: Struct = self.search
         if config.exploration is None:
             effort = min(max(100 * expected, 5000), 200_000 if runtime.compiled else 5000)
             steps, timed = min(depth, self._horizon), config.simulations is None
-            self._fit_to(calibrate(self._connection, belief.support, steps, effort, timed), config)
+            self.calibration = calibrate(self._connection, steps, effort, timed)
+            self._fit_to(self.calibration, config)
         else:
             self._per_unit, self.search.exploration = 1.0, config.exploration
         if config.textbook:
@@ -120,7 +124,8 @@ class PomcpPlanner:
     def _fit_to(self, found: Calibration, config: SearchConfig) -> None:
         search, rolls_out = self.search, self._parts.leaf in _ROLLOUTS
         self._per_unit = 1 / found.reward_scale if found.reward_scale else 0.0
-        search.call.with_value = self._parts.leaf is leaf.corrected_state_value
+        search.shaped = self._parts.leaf is leaf.corrected_state_value
+        search.call.with_value = search.shaped and not search.guide.has_state_values
         search.timer.min_margin = 1.25 * found.slowest_step_ns
         search.timer.max_stride = int(min(max(10_000 / (found.slowest_step_ns + 1), 1), 1024))
         search.call.policy, search.correction.blind_value = found.blind_policy, found.blind_value
@@ -141,7 +146,7 @@ class PomcpPlanner:
         return self.search.root_memory
 
     def entry(self) -> tuple[int, int]:
-        return entry_of(self._search_until, Search), self.search.address
+        return entry_of(self._search_until, type(self._frame)), self._frame.address
 
     def run(self, function: Any, *arguments: Any) -> None:
         try:
@@ -177,14 +182,14 @@ class PomcpPlanner:
             self.search.root_memory[:] = memory
 
     def plan(self, simulations: int, deadline: int, resume: bool = False) -> None:
-        limits, search = self.limits, self.search
+        limits, result = self.limits, self.result
         limits.deadline, limits.resume = deadline, resume
-        limits.simulations = target = min(simulations, resume * search.simulations + _SLICE)
-        self.run(self._search_until, search)
-        while search.simulations == target < simulations:
+        limits.simulations = target = min(simulations, resume * result.simulations + _SLICE)
+        self.run(self._search_until, self._frame)
+        while result.simulations == target < simulations:
             limits.simulations = target = min(simulations, target + _SLICE)
             limits.resume = True
-            self.run(self._search_until, search)
+            self.run(self._search_until, self._frame)
 
     def format_tree(self, depth: int, width: int) -> str:
         return format_tree(self.search, self._connection.runtime, depth, width)

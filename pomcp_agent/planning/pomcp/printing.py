@@ -22,7 +22,7 @@ def format_tree(search: Search, runtime: Runtime, depth: int, width: int) -> str
     tree, declaration = search.tree, runtime.declaration
     unit = 1 / search.per_unit if search.per_unit else 0.0
     # With a control variate, values below the root are relative to the state values there.
-    deep_label = "gain" if search.call.with_value else "value"
+    deep_label = "gain" if search.shaped else "value"
 
     def lines(index: int, level: int) -> Iterator[str]:
         first = tree.nodes[index]["edges"]

@@ -7,7 +7,7 @@ from pomcp_agent.belief.weighted_states import locate, state_at
 from pomcp_agent.model import call as model
 from pomcp_agent.native.jit import inline, kernel
 from pomcp_agent.native.rng import draw, scramble
-from pomcp_agent.native.words import address_of, copy_words, hash_words
+from pomcp_agent.native.words import address_of, copy_words, hash_words, singles_at
 from pomcp_agent.planning import guide as guides
 from pomcp_agent.planning.pomcp import correction, leaf
 from pomcp_agent.planning.pomcp import tree as trees
@@ -18,7 +18,9 @@ from pomcp_agent.planning.protocol import begin_writing, end_writing
 
 @inline
 def start_value(search: Search, state: int) -> float:
-    if not search.call.with_value:
+    if search.guide.has_state_values:
+        return singles_at(guides.state_values(search.guide, state, search.steps_left))[0]
+    if not search.shaped:
         return 0.0
     search.call.steps_left = search.steps_left
     return model.state_value(search.call, state)
@@ -27,7 +29,7 @@ def start_value(search: Search, state: int) -> float:
 @inline
 def begin_search(search: Search) -> None:
     call, remembered = search.call, address_of(search.root_memory, 0)
-    search.simulations = search.depth = 0
+    search.simulations = search.open_leaves = search.depth = 0
     search.start_values = 0.0
     if search.memory_is_stale and search.guide.has_absorb:
         search.guide.steps_left = search.steps_left
@@ -35,7 +37,7 @@ def begin_search(search: Search) -> None:
     search.memory_is_stale = False
     memory = trees.memory_of(search.tree, search.tree.root)
     copy_words(memory, remembered, search.guide.memory_words)
-    if call.with_value:
+    if search.shaped:
         correction.sample_belief(search.correction, call, search.support)
     search.quantile = draw(call.rng)
     search.seed = scramble(call.rng.state)

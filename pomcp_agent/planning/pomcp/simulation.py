@@ -9,7 +9,7 @@ from pomcp_agent.belief.weighted_states import locate, state_at
 from pomcp_agent.model import call as model
 from pomcp_agent.native.clock import begin, spend
 from pomcp_agent.native.jit import as_bool, as_int, composed_kernel, inline
-from pomcp_agent.native.words import address_of, copy_words, hash_words
+from pomcp_agent.native.words import address_of, copy_words, hash_words, singles_at
 from pomcp_agent.planning import guide as guides
 from pomcp_agent.planning.pomcp import observation_clustering as clustering
 from pomcp_agent.planning.pomcp import tree as trees
@@ -33,17 +33,27 @@ class Parts(NamedTuple):
 
 
 @inline
-def _reward(search: Search, edge: int, expected: float) -> float:
+def _reward(search: Search, edge: int, sampled: float, expected: float) -> float:
     """The guide's mean reward spares an edge's first visits the noise of the sampled one.
 
     Since it may be wrong, one later visit pays back all that it differed by.
     """
-    guide, sampled, visits = search.guide, search.call.reward, search.tree.edges[edge].visits
+    guide, visits = search.guide, search.tree.edges[edge].visits
     if not guide.has_reward or visits > guide.reward_visits:
         return sampled
     owed = search.reward_errors[edge] if visits else 0.0
     search.reward_errors[edge] = owed + sampled - expected
     return sampled + owed if visits == guide.reward_visits else expected
+
+
+@inline
+def _value_after_step(search: Search, state: int) -> float:
+    call = search.call
+    if not search.shaped or call.done or not call.steps_left:
+        return 0.0
+    if call.with_value:
+        return call.value
+    return singles_at(guides.state_values(search.guide, state, call.steps_left))[0]
 
 
 @inline
@@ -115,15 +125,15 @@ def _build_simulate(parts: Parts, expand: Callable[..., None]) -> Callable[[Sear
             edge, memory = node.edges + action, trees.memory_of(tree, index)
             call.steps_left = search.steps_left - depth - 1
             expected = guides.reward(guide, memory, origin, action) if guide.has_reward else 0.0
-            before_step(search, turn, depth)
+            gain = before_step(search, turn, depth, origin, action)
             allowed = model.step(call, origin, action, state, observation)
             if spend(search.timer, 1):
                 return
             if allowed:
                 origin, done, before = state, call.done, state_value
-                valued = call.with_value and not done and call.steps_left
-                state_value = call.value if valued else 0.0
-                reward = _reward(search, edge, expected) + call.discount * state_value - before
+                state_value = _value_after_step(search, state)
+                reward = _reward(search, edge, call.reward + gain, expected)
+                reward += call.discount * state_value - before
                 step = search.path[depth]
                 step.node, step.edge, step.reward = index, edge, in_units(search, reward)
                 depth += 1
@@ -152,6 +162,7 @@ def _build_simulate(parts: Parts, expand: Callable[..., None]) -> Callable[[Sear
             record_leaf(node, value)
         back_up(search, depth, value)
         search.simulations += 1
+        search.open_leaves += not done and depth < limit
         search.start_values += first_value
         search.depth, search.last_depth = max(search.depth, depth), depth
 

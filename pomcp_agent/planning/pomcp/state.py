@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from pomcp_agent.belief.weighted_states import WeightedStates
 from pomcp_agent.model.call import Call
+from pomcp_agent.model.rare_draws import RareDraws
 from pomcp_agent.native.clock import DeadlineTimer
 from pomcp_agent.native.jit import inline
 from pomcp_agent.native.struct import Floats, Struct, Words
@@ -26,6 +27,7 @@ class Search(Struct):
     tree: Tree
     timer: DeadlineTimer
     correction: HeuristicCorrection
+    rare: RareDraws
     limits: SearchLimits
     result: SearchResult
 
@@ -33,6 +35,7 @@ class Search(Struct):
     per_unit: float
     exploration: float
     max_depth: int
+    shaped: bool  # returns are measured from the values of states
     clusters: bool  # observations never repeat, so children stand for sets of them
     steps_left: int  # before the horizon
 
@@ -58,6 +61,7 @@ class Search(Struct):
 
     # Of this search so far.
     simulations: int
+    open_leaves: int  # simulations that ended on a leaf value
     depth: int
     start_values: float  # the sum of the sampled states' `state_value`
 

@@ -1,0 +1,102 @@
+"""Derives values from a model's rules, checks by play which guide is best, and keeps the answer."""
+
+import numbers
+from typing import Any, NamedTuple
+
+from pomcp_agent.errors import PomcpError
+from pomcp_agent.guides.play_check import best_by_play
+from pomcp_agent.guides.prepared import PreparedGuide
+from pomcp_agent.model.contract import provides
+from pomcp_agent.model.runtime import Runtime
+from pomcp_agent.native import cache
+from pomcp_agent.planning.guide import Guide
+from pomcp_agent.values.effort import Effort, Report
+from pomcp_agent.values.enumeration import enumerate_values
+from pomcp_agent.values.exploration import explore
+from pomcp_agent.values.fitting import fit_values
+from pomcp_agent.values.rare_outcomes import rare_ranges
+
+DEFAULT_SECONDS, MAX_SECONDS = 10.0, 86_400.0
+MAX_ACTIONS, MAX_STATE_WORDS = 1024, 8192
+_EXPLORING, _FITTING = 0.05, 0.75  # shares of the effort left
+_ENOUGH, _MOST_ATTEMPTS = 0.5, 3  # for work that the clock cut short
+
+
+class Prepared(NamedTuple):
+    name: str  # of the guide that won
+    guide: PreparedGuide | None  # if that is one
+
+
+class _Best(NamedTuple):
+    """The fullest preparation in the cache."""
+
+    seconds: float
+    completed: float  # the share of its work that the clock allowed
+    attempts: int
+
+
+def check_seconds(name: str, seconds: Any) -> float:
+    if isinstance(seconds, numbers.Real) and 0 <= float(seconds) <= MAX_SECONDS:
+        return float(seconds)
+    raise PomcpError(
+        f"{name} must be a number of seconds from 0 to {MAX_SECONDS:g}, not {seconds!r}"
+    )
+
+
+def is_worth_preparing(runtime: Runtime) -> bool:
+    """A world with a filter of its own, such as a map, brings its own values."""
+    return (
+        runtime.compiled
+        and not provides(runtime.model, "own_belief")
+        and 1 < len(runtime.declaration.actions) <= MAX_ACTIONS
+        and runtime.state.words <= MAX_STATE_WORDS
+    )
+
+
+def _derive(runtime: Runtime, own: Guide | None, effort: Effort) -> Prepared:
+    with effort.compiling():
+        ranges = rare_ranges(runtime)
+    explored = explore(runtime, effort, _EXPLORING)
+    values = enumerate_values(runtime, explored, ranges, effort) or fit_values(
+        runtime, explored, ranges, effort, _FITTING
+    )
+    # A tree branches on observations, so it suits those that often repeat.
+    order = (False, True) if explored.observations_repeat else (True, False)
+    derived = [PreparedGuide(runtime, values, explored.step_sizes, carried) for carried in order]
+    prepared = {guide.name: guide for guide in derived}
+    written: dict[str, Guide | None] = {"heuristic": own, "none": None} if own else {"none": None}
+    trusted = own or runtime.has("state_value")
+    guides = {**written, **prepared} if trusted else {**prepared, **written}
+    name = best_by_play(runtime, guides, ranges, effort)
+    return Prepared(name, prepared.get(name))
+
+
+def _key(runtime: Runtime, *more: object) -> str:
+    return f"prepared {runtime.fingerprint} {cache.source_digest(__name__)} {more}"
+
+
+def cached(runtime: Runtime, seconds: float, timed: bool) -> Prepared | None:
+    """Without a clock, only what this very work would give. With one, anything as good."""
+    best = cache.load(_key(runtime)) if timed else _Best(seconds, 1.0, 0)
+    if best is None:
+        return None
+    enough = best.seconds * best.completed >= _ENOUGH * seconds
+    if not (enough or (best.attempts >= _MOST_ATTEMPTS and best.seconds >= seconds)):
+        return None
+    found: Prepared | None = cache.load(_key(runtime, best.seconds, best.completed == 1))
+    return found
+
+
+def derive(
+    runtime: Runtime, own: Guide | None, seconds: float, timed: bool, report: Report, late: float
+) -> Prepared:
+    effort = Effort(runtime, seconds, timed, report, late)
+    found = _derive(runtime, own, effort)
+    before = cache.load(_key(runtime)) or _Best(0.0, 1.0, 0)
+    best, complete = _Best(seconds, effort.completed, before.attempts + 1), effort.completed == 1
+    lost = cache.load(_key(runtime, before.seconds, before.completed == 1)) is None
+    better = lost or seconds * effort.completed >= before.seconds * before.completed
+    if better or complete:
+        cache.save(_key(runtime, seconds, complete), found)
+    cache.save(_key(runtime), best if better else before._replace(attempts=best.attempts))
+    return found
