@@ -13,9 +13,9 @@ from pomcp_agent.model.tables import TableModel
 from pomcp_agent.native.clock import NEVER
 from pomcp_agent.native.jit import as_int, entry_of, inline, kernel
 from pomcp_agent.native.simd import LANES
-from pomcp_agent.native.struct import Floats, Struct, struct_at
-from pomcp_agent.native.value_index import ValueIndex, look_up
-from pomcp_agent.native.words import floats_at, word_at, words_at
+from pomcp_agent.native.struct import Floats, Struct, Words, struct_at
+from pomcp_agent.native.value_index import ValueIndex, candidate, look_up
+from pomcp_agent.native.words import floats_at, mask_words, word_at, words_at
 from pomcp_agent.offline import workspace
 from pomcp_agent.offline.alpha import AlphaPolicy
 from pomcp_agent.offline.blocks import Blocks, find_block
@@ -40,6 +40,7 @@ class _Tracker(Struct):
     space: Workspace
     vectors: Vectors
     numbering: int
+    mask: Words
     states: ValueIndex
     observations: ValueIndex
     layers: int
@@ -56,7 +57,8 @@ _tracker_at = struct_at(_Tracker)
 @inline
 def _number(tracker: _Tracker, state: int) -> int:
     if tracker.numbering == _INDEXED:
-        return look_up(tracker.states, state)
+        mask_words(candidate(tracker.states), state, tracker.mask)
+        return look_up(tracker.states, candidate(tracker.states) if len(tracker.mask) else state)
     if tracker.numbering == _HYPOTHESIS:
         label = model.hypothesis(tracker.call, state)
         return label if 0 <= label < tracker.space.size else -1
@@ -237,6 +239,7 @@ class BeliefGuide(BuiltInGuide):
             space=space,
             vectors=(vectors := _stored(policy, space)),
             numbering=_HYPOTHESIS if self._by_hypothesis else _INDEXED if sampled else _SAME,
+            mask=sampled.mask if sampled else nothing.ravel(),
             states=ValueIndex.of(sampled.reachable.states if sampled else nothing),
             observations=ValueIndex.of(sampled.reachable.observations if sampled else nothing),
             layers=policy.layers,
@@ -251,7 +254,11 @@ class BeliefGuide(BuiltInGuide):
         call.has_preference = call.has_absorb = True
         call.has_value = call.has_reward = self._valued
         call.always_absorbs = not (sampled and sampled.carries_observations)
-        call.drifts = self._by_hypothesis or (call.always_absorbs and tracker.room < largest)
+        call.drifts = (
+            self._by_hypothesis
+            or len(tracker.mask) > 0
+            or (call.always_absorbs and tracker.room < largest)
+        )
         exact = tables is runtime.model and not call.drifts
         call.reward_visits = NEVER if exact else _REWARD_VISITS
         return tracker

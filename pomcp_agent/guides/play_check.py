@@ -21,8 +21,8 @@ from pomcp_agent.values.effort import Effort
 _STEPS_A_MOVE, _PARTICLES, _FIRST_SIMULATIONS = 2000, 256, 32
 _TICK_NS, _SEARCH_NS, _GUIDE_NS = 40_000, 60, 200  # beyond the model's steps
 _LEAST_WEIGHT = 0.05
-_FEWEST_EPISODES, _MOST_EPISODES = 6, 400
-_TO_DROP, _TO_REPLACE_EARLY, _TO_REPLACE = -2.0, 3.5, 2.0  # standard errors
+_FEWEST_EPISODES, _MOST_EPISODES = 5, 400
+_TO_DROP, _TO_REPLACE_EARLY, _TO_REPLACE = -1.5, 3.5, 1.3  # standard errors
 _SAME = 0.01  # of the returns' size
 
 
@@ -35,7 +35,7 @@ class _Player:
         self._runtime, self._world = runtime, Connection(runtime, 0)
         self._memory = np.zeros(runtime.state.words + runtime.observation.words + 1, np.int64)
         self._simulations = _FIRST_SIMULATIONS
-        self._extra_ns = _SEARCH_NS + _GUIDE_NS * (guide is not None)
+        self._extra_ns = _SEARCH_NS + getattr(guide, "value_ns", _GUIDE_NS * (guide is not None))
         self.returns: list[float] = []
         self._planner.reset(False)
         self._planner.plan(1, NEVER)

@@ -3,28 +3,42 @@
 import numbers
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from pomcp_agent.errors import PomcpError
+from pomcp_agent.guides.belief import BeliefGuide
 from pomcp_agent.guides.play_check import best_by_play
 from pomcp_agent.guides.prepared import PreparedGuide
+from pomcp_agent.guides.presolve import SOLVING_NS, sketched_guide
 from pomcp_agent.model.contract import provides
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.native import cache
+from pomcp_agent.offline.abstract_tables import abstract_tables
+from pomcp_agent.offline.mdp import value_iteration
+from pomcp_agent.offline.solving import load_kernels
 from pomcp_agent.planning.guide import Guide
+from pomcp_agent.values.abstraction import find_abstraction
 from pomcp_agent.values.effort import Effort, Report
-from pomcp_agent.values.enumeration import enumerate_values
-from pomcp_agent.values.exploration import explore
+from pomcp_agent.values.enumeration import NO_MASK, ValueTable, enumerate_values
+from pomcp_agent.values.exploration import Explored, explore
 from pomcp_agent.values.fitting import fit_values
+from pomcp_agent.values.network import FittedValues
 from pomcp_agent.values.rare_outcomes import rare_ranges
 
 DEFAULT_SECONDS, MAX_SECONDS = 10.0, 86_400.0
 MAX_ACTIONS, MAX_STATE_WORDS = 1024, 8192
-_EXPLORING, _FITTING = 0.05, 0.75  # shares of the effort left
+_MANY_ACTIONS = 32
+_NEGLIGIBLE = 0.01  # of the variance of the values
+_MANY_RULES = 128  # make a network so slow and noisy that even a rough table is better
+_MOST_DISAGREEMENT = 0.75  # of their deviation
+_EXPLORING, _FITTING, _SOLVING = 0.05, 0.65, 0.9  # shares of the effort left
 _ENOUGH, _MOST_ATTEMPTS = 0.5, 3  # for work that the clock cut short
 
 
 class Prepared(NamedTuple):
     name: str  # of the guide that won
-    guide: PreparedGuide | None  # if that is one
+    guide: Guide | None  # if it was derived here
 
 
 class _Best(NamedTuple):
@@ -53,17 +67,61 @@ def is_worth_preparing(runtime: Runtime) -> bool:
     )
 
 
-def _derive(runtime: Runtime, own: Guide | None, effort: Effort) -> Prepared:
+def _solved_abstraction(
+    runtime: Runtime, explored: Explored, fitted: FittedValues, table: ValueTable, effort: Effort
+) -> BeliefGuide | None:
+    """Only if the abstraction keeps enough of the rules to give about the same values."""
+    if not explored.observations_repeat or runtime.declaration.horizon:
+        return None
+    if not (tables := abstract_tables(runtime, explored, fitted, table, effort)):
+        return None
+    own, wanted = value_iteration(tables).values[: len(table.states)], table.values[:, 0]
+    if np.abs(own - wanted).mean() > _MOST_DISAGREEMENT * wanted.std():
+        return None
     with effort.compiling():
-        ranges = rare_ranges(runtime)
+        load_kernels("sarsop")
+    share = min(_SOLVING * effort.work_left / SOLVING_NS, 1.0)
+    guide = sketched_guide(tables, False, share)
+    effort.spend(share * SOLVING_NS)
+    return guide
+
+
+def _searches(explored: Explored, actions: int) -> tuple[str, ...]:
+    """A tree branches on actions and observations, so it suits few that often repeat."""
+    if not explored.observations_repeat:
+        return "particle", "tree", "lookahead"
+    if actions > _MANY_ACTIONS:
+        return "lookahead", "tree", "particle"
+    return "tree", "lookahead", "particle"
+
+
+def _candidates(runtime: Runtime, ranges: NDArray[Any], effort: Effort) -> dict[str, Guide | None]:
+    """The likeliest to be best comes first."""
     explored = explore(runtime, effort, _EXPLORING)
     values = enumerate_values(runtime, explored, ranges, effort) or fit_values(
         runtime, explored, ranges, effort, _FITTING
     )
-    # A tree branches on observations, so it suits those that often repeat.
-    order = (False, True) if explored.observations_repeat else (True, False)
-    derived = [PreparedGuide(runtime, values, explored.step_sizes, carried) for carried in order]
-    prepared = {guide.name: guide for guide in derived}
+    found: dict[str, Guide | None] = {}
+    for_tree, mask = values, NO_MASK
+    if isinstance(values, FittedValues) and (
+        abstraction := find_abstraction(runtime, explored, values, effort)
+    ):
+        table, mask = abstraction.table, abstraction.table.mask
+        slow = len(values.encoding.rules) > _MANY_RULES
+        for_tree = table if slow or abstraction.unexplained < _NEGLIGIBLE else values
+        if solved := _solved_abstraction(runtime, explored, values, table, effort):
+            found["solved abstraction, tree search"] = solved
+    for search in _searches(explored, len(runtime.declaration.actions)):
+        own = values if search == "particle" else for_tree
+        guide = PreparedGuide(runtime, own, explored.step_sizes, search, mask)
+        found[guide.name] = guide
+    return found
+
+
+def _derive(runtime: Runtime, own: Guide | None, effort: Effort) -> Prepared:
+    with effort.compiling():
+        ranges = rare_ranges(runtime)
+    prepared = _candidates(runtime, ranges, effort)
     written: dict[str, Guide | None] = {"heuristic": own, "none": None} if own else {"none": None}
     trusted = own or runtime.has("state_value")
     guides = {**written, **prepared} if trusted else {**prepared, **written}

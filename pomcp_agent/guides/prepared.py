@@ -6,18 +6,21 @@ from pomcp_agent.errors import PomcpError
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.native.jit import as_int, entry_of, inline, kernel
 from pomcp_agent.native.struct import Floats, Singles, Struct, Words, struct_at
-from pomcp_agent.native.value_index import ValueIndex, look_up
-from pomcp_agent.native.words import address_of, copy_words, hash_words
+from pomcp_agent.native.value_index import ValueIndex, candidate, look_up
+from pomcp_agent.native.words import address_of, copy_words, hash_words, mask_words
 from pomcp_agent.planning.guide import BuiltInGuide, GuideCall
-from pomcp_agent.values.enumeration import ValueTable
-from pomcp_agent.values.network import FittedValues, ValueNetwork, aligned, evaluate
+from pomcp_agent.values.enumeration import NO_MASK, ValueTable
+from pomcp_agent.values.features import Features
+from pomcp_agent.values.network import FittedValues, ValueNetwork, evaluate
 
 _REMEMBERED_BYTES = 1 << 20
+_LOOKUP_NS, _NETWORK_NS, _FEATURE_NS = 40, 100, 4
 
 
 class _Listed(Struct):
     states: ValueIndex
     rows: Singles  # the last is for a state that was never met
+    mask: Words
     key: Words  # a state and the steps left, if there is a horizon
 
 
@@ -46,7 +49,9 @@ def _key_of(frame: GuideCall, key: Words) -> int:
 @kernel
 def _serve_listed(frame: GuideCall) -> None:
     listed = _listed_at(frame.subject)
-    row = look_up(listed.states, _key_of(frame, listed.key))
+    masked = candidate(listed.states)
+    mask_words(masked, frame.state, listed.mask)
+    row = look_up(listed.states, masked if len(listed.mask) else _key_of(frame, listed.key))
     row = row if row >= 0 else listed.states.count
     frame.values = address_of(listed.rows, row * (1 + len(frame.preferences)))
 
@@ -66,22 +71,30 @@ def _serve_fitted(frame: GuideCall) -> None:
 
 
 class PreparedGuide(BuiltInGuide):
-    """With `carries_particles`, each simulation takes a small belief along."""
+    """`search` is "tree", "particle" or "lookahead". `mask` is that of an abstraction, if any."""
 
     def __init__(
         self,
         runtime: Runtime,
         values: ValueTable | FittedValues,
         step_sizes: Floats,
-        carries_particles: bool,
+        search: str,
+        mask: Words = NO_MASK,
     ) -> None:
-        self.values, self.step_sizes, self.carries_particles = values, step_sizes, carries_particles
-        self._fingerprint = runtime.fingerprint
+        self.values, self.step_sizes, self.search, self.mask = values, step_sizes, search, mask
+        self.carries_particles, self._fingerprint = search != "tree", runtime.fingerprint
 
     @property
     def name(self) -> str:
-        kind = "exact" if isinstance(self.values, ValueTable) else "fitted"
-        return f"{kind} values, {'particle' if self.carries_particles else 'tree'} search"
+        exact = isinstance(self.values, ValueTable) and not len(self.values.mask)
+        return f"{'exact' if exact else 'fitted'} values, {self.search} search"
+
+    @property
+    def value_ns(self) -> float:
+        """About what one state's value costs."""
+        if isinstance(self.values, ValueTable):
+            return _LOOKUP_NS
+        return _NETWORK_NS + _FEATURE_NS * len(Features(self.values.encoding).active)
 
     def __repr__(self) -> str:
         return self.name
@@ -96,19 +109,21 @@ class PreparedGuide(BuiltInGuide):
         timed, words = bool(runtime.declaration.horizon), runtime.state.words
         key = np.zeros(timed * (words + 1), np.int64)
         call.has_state_values, call.carries_particles = True, self.carries_particles
-        call.cell_sizes = self.step_sizes
+        call.cell_sizes, call.mask = self.step_sizes, self.mask
+        call.looks_ahead = self.search == "lookahead"
         served: Struct
         if isinstance(values, ValueTable):
             rows = np.append(
                 values.values, np.r_[values.values[:, 0].mean(), np.zeros(actions)].astype("f4")
             )
-            served = _Listed(states=ValueIndex.of(values.states), rows=rows, key=key)
+            states = ValueIndex.of(values.states)
+            served = _Listed(states=states, rows=rows, mask=values.mask, key=key)
             call.entry, call.advantages_are_exact = entry_of(_serve_listed, GuideCall), True
         else:
             width = 1 + actions * self.carries_particles
             slots = 1 << max(_REMEMBERED_BYTES // (8 + 4 * width), 1).bit_length() - 1
             served = _Fitted(
-                network=ValueNetwork(values.rules, aligned(values.weights), actions),
+                network=values.network(actions),
                 scale=values.scale,
                 words=words + timed,
                 key=key,

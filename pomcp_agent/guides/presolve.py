@@ -19,10 +19,10 @@ from pomcp_agent.offline.point_based import Sarsop
 from pomcp_agent.offline.problem import Problem
 from pomcp_agent.offline.solver import Limits, OutOfRoom
 from pomcp_agent.offline.solving import load_kernels
-from pomcp_agent.offline.tabulate import tables_for, try_tabulating
+from pomcp_agent.offline.tabulate import SampledModel, tables_for, try_tabulating
 
 _WORK = 1_200_000_000
-_SOLVING_NS = 1_700_000_000
+SOLVING_NS = 1_700_000_000
 _MEMORY = 768 << 20
 _PRECISION = 1e-4  # of the reward scale
 _MAX_PAIRS, _MAX_STATES, _MAX_ENTRIES = 20_000, 200_000, 4_000_000
@@ -40,23 +40,25 @@ def _digest(problem: Problem) -> str:
     return hashed.hexdigest()
 
 
-def presolve(tables: TableModel, timed: bool) -> tuple[AlphaPolicy, float, bool]:
+def presolve(
+    tables: TableModel, timed: bool, share: float = 1.0
+) -> tuple[AlphaPolicy, float, bool]:
     """A policy, the factor for its values, and whether the solve got far enough to be trusted.
 
     Work is counted, not timed, so the result repeats. Only a `timed` solve lets the clock end it,
-    and such a result is not cached.
+    and such a result is not cached. `share` scales both.
     """
     problem = Problem.of(tables, tables.horizon)
     # Rounded, so that every scale of reward gives the very same problem.
     scale = reward_scale(problem.rewards) or 1.0
     rewards = (problem.rewards / scale).astype(np.float32).astype(np.float64)
     problem = dataclasses.replace(problem, rewards=rewards)
-    key = f"presolve {_digest(problem)} {cache.source_digest(__name__)}"
+    key = f"presolve {_digest(problem)} {share} {cache.source_digest(__name__)}"
     saved = cache.load(key)
     if saved is None:
         load_kernels("sarsop")
-        deadline = now() + _SOLVING_NS if timed else NEVER
-        solver = Sarsop(problem, Limits(_PRECISION, deadline, _MEMORY, _WORK))
+        deadline = now() + int(share * SOLVING_NS) if timed else NEVER
+        solver = Sarsop(problem, Limits(_PRECISION, deadline, _MEMORY, int(share * _WORK)))
         with contextlib.suppress(OutOfRoom):
             for _ in solver.run():
                 if now() >= deadline:
@@ -69,11 +71,12 @@ def presolve(tables: TableModel, timed: bool) -> tuple[AlphaPolicy, float, bool]
     return saved[0], scale, saved[1]
 
 
-def _sketched_guide(sketch: TableModel, timed: bool) -> BeliefGuide | None:
-    policy, scale, trusted = presolve(with_sharp_sensor(sketch), timed)
+def sketched_guide(sketch: TableModel, timed: bool, share: float = 1.0) -> BeliefGuide | None:
+    policy, scale, trusted = presolve(with_sharp_sensor(sketch), timed, share)
     if len(policy.groups) > 1:  # the solver never met the beliefs that span its groups
         policy = AlphaPolicy.of_groups(policy.groups[:-1], policy.floor, policy.layers)
-    return BeliefGuide(policy, sketch, scale=scale, by_hypothesis=True) if trusted else None
+    written = not isinstance(sketch, SampledModel)
+    return BeliefGuide(policy, sketch, scale=scale, by_hypothesis=written) if trusted else None
 
 
 def solved_guide(runtime: Runtime, timed: bool) -> BeliefGuide:
@@ -91,7 +94,7 @@ def solved_guide_if_useful(runtime: Runtime, timed: bool) -> BeliefGuide | None:
     tables = try_tabulating(runtime, _MAX_PAIRS, seconds)
     if isinstance(tables, str):
         sketch = sketch_of(runtime)
-        return _sketched_guide(sketch, timed) if sketch else None
+        return sketched_guide(sketch, timed) if sketch else None
     layers, entries = (
         tables.horizon or 1,
         len(tables.dynamics.columns) + len(tables.sensing.columns),

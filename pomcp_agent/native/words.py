@@ -74,6 +74,12 @@ def copy_words(target: int, source: int, count: int) -> None:
 
 
 @inline
+def mask_words(target: int, source: int, mask: NDArray[np.int64]) -> None:
+    for index in range(len(mask)):
+        words_at(target)[index] = word_at(source, index) & mask[index]
+
+
+@inline
 def same_words(first: int, second: int, words: int) -> bool:
     difference = 0
     for index in range(words):

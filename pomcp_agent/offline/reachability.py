@@ -25,7 +25,7 @@ _DRAWS_A_SPLIT = 16  # ordinary draws, for each time that a rare range is split
 _MAX_OUTCOMES, _MAX_OBSERVATIONS, _MAX_BYTES = 8_000_000, 100_000, 1 << 30
 
 
-class _Tally(Struct):
+class Tally(Struct):
     call: Call
     rare: rares.RareDraws
     states: ValueIndex
@@ -44,7 +44,7 @@ class _Tally(Struct):
 
 
 @inline
-def _count(tally: _Tally, row: int, depth: int, observed: bool, weight: float) -> None:
+def count_outcome(tally: Tally, row: int, depth: int, observed: bool, weight: float) -> None:
     """Count the step whose results lie in the candidates of the indexes."""
     call, outcomes, known = tally.call, tally.outcomes, tally.states.count
     after, seen, reward = ENDED, 0, call.reward
@@ -67,7 +67,7 @@ def _count(tally: _Tally, row: int, depth: int, observed: bool, weight: float) -
 
 
 @kernel
-def _count_rare(tally: _Tally, row: int, state: int, draws: int) -> None:
+def _count_rare(tally: Tally, row: int, state: int, draws: int) -> None:
     """Each piece of a rare range counts as the draws that it is due."""
     call, rare, turns = tally.call, tally.rare, draws // _DRAWS_A_SPLIT
     index, action = divmod(row, call.action_count)
@@ -80,11 +80,13 @@ def _count_rare(tally: _Tally, row: int, state: int, draws: int) -> None:
                     call, state, action, candidate(tally.states), candidate(tally.observations)
                 )
                 call.rng.taped = 0
-                _count(tally, row, tally.depths[index] + 1, as_bool(True), chance * draws / turns)
+                count_outcome(
+                    tally, row, tally.depths[index] + 1, as_bool(True), chance * draws / turns
+                )
 
 
 @kernel
-def _sample(tally: _Tally, draws: int, deadline: int) -> bool:
+def _sample(tally: Tally, draws: int, deadline: int) -> bool:
     """Draw for each state and action, new states included. False if out of room or time."""
     call, states, observations = tally.call, tally.states, tally.observations
     call.done, call.reward, attempts = False, 0.0, 0
@@ -92,7 +94,7 @@ def _sample(tally: _Tally, draws: int, deadline: int) -> bool:
         model.initial(call, candidate(states))
         if call.sees_first:
             model.initial_observation(call, candidate(states), candidate(observations))
-        _count(tally, START, 0, call.sees_first, 1.0)
+        count_outcome(tally, START, 0, call.sees_first, 1.0)
         attempts += 1
         if states.full or (attempts & 63 == 0 and now() > deadline):
             return False
@@ -113,7 +115,7 @@ def _sample(tally: _Tally, draws: int, deadline: int) -> bool:
             )
             if not tally.legal[row]:
                 break
-            _count(tally, row, tally.depths[index] + 1, True, share)
+            count_outcome(tally, row, tally.depths[index] + 1, True, share)
         call.rng.taped = 0
         if risky and tally.legal[row]:
             _count_rare(tally, row, state, draws)
@@ -136,32 +138,51 @@ class Reachability(NamedTuple):
     hurried: bool  # the clock cut the draws short
 
 
-def sample_reachable(runtime: Runtime, max_states: int, seconds: float) -> Reachability | str:
-    """What was found, or the reason why the search for it failed."""
-    declaration, words = runtime.declaration, runtime.state.words
-    actions, listed = len(declaration.actions), declaration.observations
-    max_states = max(1, min(max_states, _MAX_BYTES // (8 * words)))
+def new_tally(runtime: Runtime, call: Call, states: int, horizon: int, each: int) -> Tally:
+    """With room for so many states, and for `each` one's outcomes."""
+    actions, listed = len(runtime.declaration.actions), runtime.declaration.observations
     observations = ValueIndex(
         min(_MAX_OBSERVATIONS, _MAX_BYTES // (8 * runtime.observation.words + 8)),
         runtime.observation.words,
     )
-    connection = Connection(runtime, 1)
-    outcomes = ValueIndex(min(_MAX_OUTCOMES, 200 * max_states), 3)
-    tally = _Tally(
-        call=connection.call,
-        rare=rares.RareDraws(connection.call, rare_ranges(runtime)),
-        states=ValueIndex(max_states, words),
+    outcomes = ValueIndex(min(_MAX_OUTCOMES, each * states), 3)
+    return Tally(
+        call=call,
+        rare=rares.RareDraws(call, rare_ranges(runtime)),
+        states=ValueIndex(states, runtime.state.words),
         observations=ValueIndex.of(np.arange(len(listed))[:, None]) if listed else observations,
         outcomes=outcomes,
         counts=np.zeros(outcomes.capacity),
         rewards=np.zeros(outcomes.capacity),
         squares=np.zeros(outcomes.capacity),
-        depths=np.zeros(max_states + 1, np.int64),
-        legal=np.zeros(max_states * actions, np.uint8),
-        horizon=declaration.horizon or 1 << 62,
+        depths=np.zeros(states + 1, np.int64),
+        legal=np.zeros(states * actions, np.uint8),
+        horizon=horizon,
         tape=np.zeros(EVEN_DRAWS, np.int64),
         has_success=runtime.has("success"),
     )
+
+
+def reachability_of(tally: Tally, draws: int, hurried: bool) -> Reachability:
+    count = tally.outcomes.count
+    return Reachability(
+        tally.states.rows(),
+        tally.observations.rows(),
+        tally.outcomes.rows(),
+        tally.counts[:count].copy(),
+        tally.rewards[:count].copy(),
+        tally.squares[:count].copy(),
+        tally.legal.reshape(-1, tally.call.action_count)[: tally.states.count] != 0,
+        draws,
+        hurried,
+    )
+
+
+def sample_reachable(runtime: Runtime, max_states: int, seconds: float) -> Reachability | str:
+    """What was found, or the reason why the search for it failed."""
+    max_states = max(1, min(max_states, _MAX_BYTES // (8 * runtime.state.words)))
+    connection, horizon = Connection(runtime, 1), runtime.declaration.horizon or 1 << 62
+    tally = new_tally(runtime, connection.call, max_states, horizon, 200)
     connection.run(_sample, tally, 0, 0)  # compiles, off the clock
     began, total, draws, hurried = now(), 0, _FIRST_DRAWS, False
     deadline = began + int(seconds * 1e9)
@@ -176,15 +197,4 @@ def sample_reachable(runtime: Runtime, max_states: int, seconds: float) -> Reach
         affordable = math.floor(0.6 * total * (deadline - now()) / (now() - began))
         draws = min(wanted, affordable)
         hurried |= affordable < wanted and wanted > total // 4
-    count = outcomes.count
-    return Reachability(
-        tally.states.rows(),
-        tally.observations.rows(),
-        outcomes.rows(),
-        tally.counts[:count].copy(),
-        tally.rewards[:count].copy(),
-        tally.squares[:count].copy(),
-        tally.legal.reshape(-1, actions)[: tally.states.count] != 0,
-        total,
-        hurried,
-    )
+    return reachability_of(tally, total, hurried)

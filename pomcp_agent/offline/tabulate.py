@@ -13,6 +13,7 @@ from pomcp_agent.native import cache
 from pomcp_agent.native.struct import Floats, Words
 from pomcp_agent.offline.problem import too_large
 from pomcp_agent.offline.reachability import START, SUCCEEDED, Reachability, sample_reachable
+from pomcp_agent.values.enumeration import NO_MASK
 
 MAX_PAIRS = 500_000  # of a state and an action
 _SECONDS = 60.0
@@ -51,16 +52,19 @@ def _depends_on_origin(origin: Words, arrival: Words, seen: Words, counts: Float
 class SampledModel(TableModel):
     """Its first states are the class's own, and its last two, if any, end the episode.
 
-    Where an observation depends on the state left, the states between carry it along.
+    Where an observation depends on the state left, the states between carry it along. With a
+    `mask`, one state stands for all of the class's that agree in those bits.
     """
 
-    def __init__(self, runtime: Runtime, reachable: Reachability) -> None:
-        self.reachable, declared = reachable, runtime.declaration
+    def __init__(self, runtime: Runtime, reachable: Reachability, mask: Words = NO_MASK) -> None:
+        self.reachable, self.mask, declared = reachable, mask, runtime.declaration
         own, actions = reachable.legal.shape
         row, after, seen = reachable.outcomes.T
         origin, action = np.divmod(row, actions)
         going = (row != START) & (after >= 0)
-        self.carries_observations = not runtime.has("log_likelihood") and _depends_on_origin(
+        self.carries_observations = (
+            not runtime.has("log_likelihood") and not len(mask)
+        ) and _depends_on_origin(
             origin[going], (after * actions + action)[going], seen[going], reachable.counts[going]
         )
         base, target, width = np.arange(own), after.copy(), len(reachable.observations)
@@ -115,7 +119,7 @@ class SampledModel(TableModel):
         """The model's own likelihood, where it has one and it is affordable."""
         reachable, (own, actions) = self.reachable, self.reachable.legal.shape
         cells = own * actions * len(reachable.observations)
-        if not runtime.has("log_likelihood") or cells > _MAX_LIKELIHOODS:
+        if not runtime.has("log_likelihood") or len(self.mask) or cells > _MAX_LIKELIHOODS:
             return counted
         connection, ending = Connection(runtime, 0), counted.rows % size >= own
         parts: list[Any] = [[part[ending] for part in counted]]

@@ -63,6 +63,8 @@ class GuideCall(Struct):
     has_state_values: bool  # it answers only STATE_VALUES, in place of the model's `state_value`
     advantages_are_exact: bool
     carries_particles: bool
+    looks_ahead: bool  # by one step only
+    mask: Words  # unless it is empty, the bits of a state that mostly decide its value
 
     request: int
     memory: int
@@ -216,6 +218,7 @@ class GuideConnection:
             preferences=np.ones(actions),
             prior_visits=np.zeros(actions, np.int64),
             prior_values=np.zeros(actions),
+            mask=np.zeros(0, np.int64),
             belief=belief,
             request=IDLE,
             biases=True,

@@ -89,9 +89,13 @@ class Effort:
 
         return done
 
+    @property
+    def work_left(self) -> float:
+        return max(self._work - self._spent, 0.0)
+
     def model_steps(self, share: float) -> int:
         """That a share of the work left pays for."""
-        return int(share * max(self._work - self._spent, 0) / self.step_ns)
+        return int(share * self.work_left / self.step_ns)
 
     def deadline_for(self, share: float) -> int:
         left = self._began + self._span - now()

@@ -28,11 +28,13 @@ _PRECISION = 1e-4  # of the range of the values
 _ENTRY_NS = 3  # in a sweep
 _LOOKUP_COST = 1.3  # of a step whose next state is looked up, over a plain one
 _SAMPLED, _MOST_STARTS = 4096, 200_000
+NO_MASK = np.zeros(0, np.int64)
 
 
 class ValueTable(NamedTuple):
     states: Words  # (states, words); with a horizon, the last word is the steps left
     values: Singles  # (states, 1 + actions): V, and then each Q - V; -inf where illegal
+    mask: Words = NO_MASK  # unless it is empty, the only bits of a state that count
 
 
 class _Graph(Struct):

@@ -24,7 +24,7 @@ from pomcp_agent.values.effort import Effort
 _MOST_STATES, _MOST_BYTES, _MOST_PAID = 32_768, 32 << 20, 1024
 _SEEN = 1 << 22
 _NUMBER_NS, _LEAST_NS = 15, 20_000_000
-_REPEAT_TRIALS, _OFTEN = 1000, 0.1
+_SUCCESSORS, _OFTEN = 16_384, 0.1
 _WALK, _FIRST_STEPS, _STEPS = 24, 20_000, 400_000
 _ORDINARY = 1 / 64  # of the states met, are kept though nothing in them is new
 
@@ -33,6 +33,7 @@ class Explored(NamedTuple):
     """Each state is a row of its words, and then the steps left of its episode."""
 
     states: Words
+    successors: Words  # of the first states, after a random action, with no steps left
     paid: Words  # those from which a step gave about the highest reward
     reward_scale: float
     observations_repeat: bool  # one step from one state mostly gives one of a few
@@ -110,23 +111,23 @@ def _walk(explorer: _Explorer, steps: int, restarts: bool, deadline: int) -> int
 
 
 @kernel
-def _count_repeats(explorer: _Explorer, states: int) -> float:
-    """The chance that the same step from the same state gives the same observation twice."""
-    call, scratch, repeats, trials = explorer.call, explorer.scratch, 0, 0
-    words, after = call.state_words + 1, address_of(scratch, 0)
-    first, second = (address_of(scratch, 2 * words), address_of(explorer.observation, 0))
-    for _ in range(states):
-        row = draw_index(call.rng, min(explorer.count, len(explorer.states) // words))
-        state, action = (
-            address_of(explorer.states, row * words),
-            draw_index(call.rng, call.action_count),
+def _step_twice(explorer: _Explorer, successors: Words, states: int) -> float:
+    """Returns the chance that the same step from the same state gives the same observation."""
+    call, words, repeats, trials = explorer.call, explorer.call.state_words, 0, 0
+    first, second = address_of(explorer.scratch, 0), address_of(explorer.observation, 0)
+    for row in range(states):
+        state, after = (
+            address_of(explorer.states, row * (words + 1)),
+            address_of(successors, row * words),
         )
-        if model.step(call, state, action, after, first):
+        action = draw_index(call.rng, call.action_count)
+        allowed = model.step(call, state, action, after, first)
+        if allowed:
             model.step(call, state, action, after, second)
-            repeats, trials = (
-                repeats + same_words(first, second, call.observation_words),
-                trials + 1,
-            )
+            repeats += same_words(first, second, call.observation_words)
+            trials += 1
+        if call.done or not allowed:
+            copy_words(after, state, words)
     return repeats / max(trials, 1)
 
 
@@ -149,7 +150,7 @@ def explore(runtime: Runtime, effort: Effort, share: float) -> Explored:
         observation=np.zeros(runtime.observation.words + 1, np.int64),
     )
     effort.load(_walk, explorer, 0, False, 0)
-    effort.load(_count_repeats, explorer, 0)
+    effort.load(_step_twice, explorer, explorer.paid, 0)
     cost = effort.step_ns + _NUMBER_NS * count
 
     def walk(steps: int, restarts: bool, share: float) -> Words:
@@ -170,8 +171,12 @@ def explore(runtime: Runtime, effort: Effort, share: float) -> Explored:
     paid = explorer.paid.reshape(-1, words)[: explorer.paid_count]
     scale = max(explorer.highest, 0.0) or max(-explorer.lowest, 0.0) or 1.0
     step_sizes = np.where(real & (step_sizes > 0), step_sizes, 1.0)
-    trials = min(_REPEAT_TRIALS, effort.model_steps(share / 10) + 1)
-    repeat = (
-        connection.run(_count_repeats, explorer, trials) > _OFTEN and runtime.observation.discrete
+    states[:] = states[np.random.default_rng(0).permutation(len(states))]
+    trials = min(_SUCCESSORS, effort.model_steps(share / 4) + 1, len(states))
+    successors = np.zeros((trials, words - 1), np.int64)
+    repeats = connection.run(_step_twice, explorer, successors.ravel(), trials) > _OFTEN
+    effort.spend_steps(2 * trials)
+    repeats &= runtime.observation.discrete
+    return Explored(
+        states, successors, paid if len(paid) else states[:1], scale, repeats, step_sizes
     )
-    return Explored(states, paid if len(paid) else states[:1], scale, repeat, step_sizes)

@@ -1,7 +1,8 @@
 """Turns a state of any form into a few active features, chosen from the states that were met."""
 
 import itertools
-from typing import Annotated, Any
+from collections.abc import Iterator
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +10,10 @@ from numpy.typing import NDArray
 from pomcp_agent.native.flat import NUMBER_TYPES, are_real, numbers_in, numbers_of
 from pomcp_agent.native.jit import as_int, inline
 from pomcp_agent.native.layout import WORD, Layout
-from pomcp_agent.native.struct import Indices, Singles, Struct, Words
+from pomcp_agent.native.struct import Flags, Indices, Singles, Struct
 from pomcp_agent.native.words import number_at
+from pomcp_agent.values.distances import Pair, find_pairs
+from pomcp_agent.values.exploration import Explored
 
 # A number's size; that it is not at its low; its value; its two nearest knots; its bits; and its
 # value together with the one before it.
@@ -28,32 +31,63 @@ RULE = np.dtype(
         ("count", "i4"),  # of values, knots or bits
         ("low", "f8"),
         ("scale", "f8"),
+        # Unless there are no places, the number gives way to its distance from another.
+        ("places", "i4"),
+        ("table", "i4"),  # where the distances begin
+        ("other_offset", "i4"),
+        ("other_kind", "i4"),
     ]
 )
 
 
+class Encoding(NamedTuple):
+    rules: NDArray[Any]
+    distances: Flags
+
+
 class Features(Struct):
     rules: Annotated[NDArray[Any], RULE]
+    distances: Flags
     active: Indices
     amounts: Singles
 
-    def __init__(self, rules: NDArray[Any]) -> None:
+    def __init__(self, encoding: Encoding) -> None:
+        rules, distances = encoding
         most = 1 + int(np.where(rules["mode"] == _BITS, rules["count"], 2).sum())
-        super().__init__(rules=rules, active=np.zeros(most, np.int32), amounts=np.zeros(most, "f4"))
+        active, amounts = np.zeros(most, np.int32), np.zeros(most, np.float32)
+        super().__init__(rules=rules, distances=distances, active=active, amounts=amounts)
 
 
 def feature_count(rules: NDArray[Any]) -> int:
     return int(rules["first"][-1] + rules["count"][-1]) if len(rules) else 1
 
 
-def choose_rules(layout: Layout, states: Words, horizon: int | None) -> NDArray[Any]:
-    """`states` are rows that end with the steps left, which matter only if there is a horizon."""
+def _distance_rules(pairs: list[Pair], places: list[tuple[int, int]]) -> Iterator[tuple[Any, ...]]:
+    table = 0
+    for first, second, low, steps in pairs:
+        source = len(steps), table, *places[second]
+        yield *places[first], _SIZE, 1, low, -2 / steps.mean(), *source
+        yield (
+            *places[first],
+            _KNOTS,
+            _KNOT_COUNTS[0],
+            low,
+            (_KNOT_COUNTS[0] - 1) / steps.max(),
+            *source,
+        )
+        table += steps.size
+
+
+def choose_encoding(layout: Layout, explored: Explored, horizon: int | None) -> Encoding:
+    """The steps left matter only if there is a horizon."""
+    states, following = explored.states, numbers_of(layout, explored.successors)
     places, real = numbers_in(layout), list(are_real(layout))
     numbers = np.nan_to_num(numbers_of(layout, states[:, :-1].copy()), posinf=0, neginf=0)
+    pairs = find_pairs(numbers, following, np.flatnonzero(~are_real(layout)).tolist())
     if horizon:
         places, real = [*places, (WORD * layout.words, NUMBER_TYPES.index("int64"))], [*real, False]
         numbers = np.column_stack((numbers, states[:, -1]))
-    few, found, before = len(places) <= _FEW_NUMBERS, [], 0
+    few, found, before = len(places) <= _FEW_NUMBERS, list(_distance_rules(pairs, places)), 0
     for place, is_real, column in zip(places, real, numbers.T, strict=True):
         low, span, values = column.min(), np.ptp(column), 0
         own: list[tuple[int, int, float, float]] = []
@@ -73,11 +107,19 @@ def choose_rules(layout: Layout, states: Words, horizon: int | None) -> NDArray[
                 own.append((_BITS, bits, 0.0, 0.0))
             elif not values:
                 own += [(_KNOTS, n, low, (n - 1) / span) for n in _KNOT_COUNTS[: 1 + few]]
-        found += [(*place, *rule) for rule in own]
+        found += [(*place, *rule, 0, 0, 0, 0) for rule in own]
         before = values
     firsts = itertools.accumulate((rule[3] for rule in found), initial=1)
     rules = [(*r[:3], first, *r[3:]) for r, first in zip(found, firsts, strict=False)]
-    return np.array([rule for rule in rules if rule[3] + rule[4] <= MAX_FEATURES], RULE)
+    kept = np.array([rule for rule in rules if rule[3] + rule[4] <= MAX_FEATURES], RULE)
+    return Encoding(kept, np.concatenate([np.zeros(0, "u1"), *(p.steps.ravel() for p in pairs)]))
+
+
+@inline
+def _distance(features: Features, rule: Any, state: int, number: float) -> float:
+    other, last = number_at(state + rule.other_offset, as_int(rule.other_kind)), rule.places - 1.0
+    row, column = int(min(max(number, 0.0), last)), int(min(max(other - rule.low, 0.0), last))
+    return features.distances[rule.table + row * rule.places + column]
 
 
 @inline
@@ -92,6 +134,7 @@ def encode(features: Features, state: int) -> int:
             count += number != 0.0
             continue
         number = number if number == number else 0.0
+        number = _distance(features, rule, state, number) if rule.places else number
         if rule.mode == _SIZE:
             amounts[count] = min(max(number * rule.scale, -8.0), 8.0)
         elif rule.mode == _VALUE:

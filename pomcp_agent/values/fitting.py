@@ -21,7 +21,7 @@ from pomcp_agent.native.struct import Flags, Floats, Indices, Singles, Struct, W
 from pomcp_agent.native.words import address_of, copy_words, same_words, words_at
 from pomcp_agent.values.effort import Effort
 from pomcp_agent.values.exploration import Explored
-from pomcp_agent.values.features import choose_rules, feature_count
+from pomcp_agent.values.features import choose_encoding, feature_count
 from pomcp_agent.values.network import (
     NARROW,
     WIDE,
@@ -129,7 +129,8 @@ def _step(fit: _Fit, state: int, action: int, after: int, gain: float) -> bool:
 @kernel
 def _value(fit: _Fit, state: int) -> float:
     evaluate(fit.lookahead, state, as_int(1))
-    fit.rows += 2 * fit.lookahead.feature_count + fit.lookahead.unit_count + 60
+    fit.rows += 3 * fit.lookahead.feature_count + fit.lookahead.unit_count + 40
+    fit.rows += len(fit.lookahead.features.rules)
     return fit.lookahead.outputs[0]
 
 
@@ -294,7 +295,7 @@ def fit_values(
 ) -> FittedValues:
     declaration, connection = runtime.declaration, Connection(runtime, 3)
     actions, words = len(declaration.actions), runtime.state.words + 1
-    rules = choose_rules(runtime.state, explored.states, declaration.horizon)
+    rules, _ = encoding = choose_encoding(runtime.state, explored, declaration.horizon)
     weights, steps = initial_weights(rules, actions), declaration.horizon or math.inf
     steps = min(steps, 1 / max(1 - declaration.discount, 1e-9))
     scale = explored.reward_scale
@@ -302,8 +303,8 @@ def fit_values(
         call=connection.call,
         rare=RareDraws(connection.call, ranges),
         rng=Rng(state=4),
-        network=ValueNetwork(rules, weights, actions),
-        lookahead=ValueNetwork(rules, aligned(weights), actions),
+        network=ValueNetwork(encoding, weights, actions),
+        lookahead=ValueNetwork(encoding, aligned(weights), actions),
         width=actions + 2,
         states=np.zeros((_PATH + 1) * words, np.int64),
         path=np.zeros(_PATH, _PATH_STEP),
@@ -336,4 +337,4 @@ def fit_values(
         cost = fit.steps * effort.step_ns + fit.rows * _ROW_NS
         effort.spend(cost)
         rounds = max(int(rounds * _ROUND_NS / cost), 1)
-    return FittedValues(rules, fit.lookahead.weights, scale)
+    return FittedValues(encoding, fit.lookahead.weights, scale)

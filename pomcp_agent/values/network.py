@@ -9,7 +9,7 @@ from pomcp_agent.native.jit import as_int, inline, vectorised
 from pomcp_agent.native.rows import lowest_bit, positives, row_operations
 from pomcp_agent.native.struct import Indices, Singles, Struct
 from pomcp_agent.native.words import address_of
-from pomcp_agent.values.features import Features, encode, feature_count
+from pomcp_agent.values.features import Encoding, Features, encode, feature_count
 
 WIDE, NARROW = 128, 64  # the hidden layers
 add_wide_rows, add_to_wide_rows, _ = row_operations(WIDE)
@@ -17,9 +17,12 @@ add_narrow_rows, add_to_narrow_rows, dot_narrow_rows = row_operations(NARROW)
 
 
 class FittedValues(NamedTuple):
-    rules: NDArray[Any]
+    encoding: Encoding
     weights: Singles  # rows of WIDE for the features, then of NARROW for the units and the outputs
     scale: float  # of the outputs
+
+    def network(self, actions: int) -> "ValueNetwork":
+        return ValueNetwork(self.encoding, aligned(self.weights), actions)
 
 
 def aligned(values: Any) -> Singles:
@@ -58,9 +61,10 @@ class ValueNetwork(Struct):
     all_heads: Indices  # (1 + actions)
     outputs: Singles  # (1 + actions)
 
-    def __init__(self, rules: NDArray[Any], weights: Singles, actions: int) -> None:
+    def __init__(self, encoding: Encoding, weights: Singles, actions: int) -> None:
+        rules = encoding.rules
         super().__init__(
-            features=Features(rules),
+            features=Features(encoding),
             weights=weights,
             second=feature_count(rules) * WIDE,
             heads=feature_count(rules) * WIDE + (WIDE + 1) * NARROW,

@@ -20,7 +20,7 @@ _FEWEST, _USUAL, _MOST = 4, 32, 256  # particles in a rollout
 _DEPTH = 10
 _PARTICLE_NS = 60  # beyond two steps of the model, for weighing and valuing a particle
 _MEDIAN_DRAWS = 256
-_LEAST_STAKE = 0.1  # of the reward scale
+_LEAST_STAKE, _LEAST_DEVIATION = 0.1, 0.02  # of the reward scale
 
 
 def _particle_count(config: SearchConfig, step_ns: float) -> int:
@@ -47,7 +47,9 @@ class ParticlePlanner(PomcpPlanner):
             belief=belief.support,
             timer=tree.timer,
             count=count,
-            depth=_DEPTH,
+            depth=1 if tree.guide.looks_ahead else _DEPTH,
+            looks_ahead=tree.guide.looks_ahead,
+            least_deviation=_LEAST_DEVIATION * self.calibration.reward_scale or 1.0,
             max_depth=tree.max_depth,
             medians=np.full(_MEDIAN_DRAWS, -(1 << 63)),
             truth=allocate(words + runtime.observation.words + 1, np.int64),

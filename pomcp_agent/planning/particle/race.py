@@ -8,6 +8,7 @@ rejects (Audibert, Bubeck and Munos, 2010), but with no action dropped for good.
 
 from pomcp_agent.native.jit import inline, kernel
 from pomcp_agent.planning.particle import particles as sets
+from pomcp_agent.planning.particle.lookahead import look_ahead, measure_spread
 from pomcp_agent.planning.particle.rollout import short_rollout
 from pomcp_agent.planning.particle.state import Race, Rollouts
 
@@ -39,12 +40,21 @@ def begin_race(race: Race, rollouts: Rollouts, samples: int) -> None:
     particles = rollouts.particles
     sets.draw_from(particles, rollouts.belief, samples, rollouts.steps_left)
     sets.appraise(particles)
+    if rollouts.looks_ahead:
+        measure_spread(rollouts)
     race.baseline, race.entrants, race.rounds = particles.value, 0, 0
     for action in range(len(race.order)):
         race.counts[action], race.advantages[action] = 0, max(particles.advantages[action], -1e20)
         race.order[race.entrants] = action
         race.entrants += rollouts.belief.allowed[action] != 0
     _rank(race)
+
+
+@inline
+def _try(rollouts: Rollouts, action: int, turn: int) -> float:
+    if rollouts.looks_ahead:
+        return look_ahead(rollouts, action, turn)
+    return short_rollout(rollouts, action, turn)
 
 
 @kernel
@@ -54,7 +64,7 @@ def run_round(race: Race, rollouts: Rollouts, limit: int) -> None:
         action = race.order[place]
         due = min(race.rounds + 1, int((race.rounds + 1) * _SHARE / (place + 1) + 0.5))
         for turn in range(race.counts[action], due):
-            gain = short_rollout(rollouts, action, turn) if rollouts.finished < limit else 0.0
+            gain = _try(rollouts, action, turn) if rollouts.finished < limit else 0.0
             if rollouts.finished >= limit or rollouts.timer.expired:
                 _rank(race)
                 return

@@ -23,14 +23,14 @@ def _lifetime(discount: float, steps: int) -> float:
 
 
 @inline
-def _begin(rollouts: Rollouts, turn: int) -> None:
+def begin_rollout(rollouts: Rollouts, turn: int) -> None:
     particles = rollouts.particles
     particles.rng.state = scramble(rollouts.seed + turn)
     sets.draw_from(particles, rollouts.belief, rollouts.count, rollouts.steps_left)
 
 
 @inline
-def _reseed(rollouts: Rollouts, turn: int, depth: int) -> int:
+def reseed(rollouts: Rollouts, turn: int, depth: int) -> int:
     seed = scramble(scramble(rollouts.seed + turn) + depth)
     rollouts.particles.rng.state = ~seed
     return seed
@@ -45,10 +45,10 @@ def short_rollout(rollouts: Rollouts, action: int, turn: int) -> float:
     """
     particles, total, weight = rollouts.particles, 0.0, 1.0
     exact, discount = particles.guide.advantages_are_exact, particles.call.discount
-    _begin(rollouts, turn)
+    begin_rollout(rollouts, turn)
     sets.appraise(particles)
     for depth in range(rollouts.depth):
-        sets.move(particles, action, _reseed(rollouts, turn, depth), rollouts.medians[:0])
+        sets.move(particles, action, reseed(rollouts, turn, depth), rollouts.medians[:0])
         advantage = particles.advantages[action]
         if not exact or advantage < -1e20:
             advantage = particles.reward - particles.value
@@ -57,7 +57,7 @@ def short_rollout(rollouts: Rollouts, action: int, turn: int) -> float:
                 advantage += discount * particles.survival * particles.weights[index] * value
         total, weight = total + weight * advantage, weight * discount * particles.survival
         expired = spend(rollouts.timer, rollouts.count)
-        if expired or weight < _LEAST_WEIGHT or sets.all_alike(particles):
+        if expired or weight < _LEAST_WEIGHT or (depth and sets.all_alike(particles)):
             return total
         sets.weigh(particles, action, sets.observation_of(particles, sets.pick(particles)))
         sets.resample(particles, rollouts.count)
@@ -79,7 +79,7 @@ def long_rollout(rollouts: Rollouts, plan: Words, turn: int) -> float:
     seen = address_of(rollouts.truth, belief.words)
     origin = state_at(belief, locate(belief, golden_quantile(rollouts.quantile, turn)))
     copy_words(truth, origin, belief.words)
-    _begin(rollouts, turn)
+    begin_rollout(rollouts, turn)
     end, highest, since, reward = min(rollouts.max_depth, rollouts.steps_left), -math.inf, 0, 0.0
     for depth in range(end):
         model.find_legal(call, truth)
@@ -92,7 +92,7 @@ def long_rollout(rollouts: Rollouts, plan: Words, turn: int) -> float:
                 highest, since = particles.value, depth
             if depth - since == _PATIENCE:  # it hovers, and will earn the same to the end
                 return total + weight * reward * _lifetime(call.discount, end - depth)
-        seed, tape = _reseed(rollouts, turn, depth), rollouts.medians
+        seed, tape = reseed(rollouts, turn, depth), rollouts.medians
         tape = tape if 0 < depth < len(plan) else tape[:0]
         call.rng.state = seed
         if has_ranges(particles.rare, action):

@@ -150,7 +150,7 @@ def search_until(search: ParticleSearch) -> None:
         begin_race(
             race, rollouts, rollouts.count if rollouts.timer.expired else search.root_samples
         )
-        if not rollouts.timer.expired:
+        if not (rollouts.timer.expired or rollouts.looks_ahead):
             _consider_detour(search)
     while rollouts.finished < limits.simulations and not rollouts.timer.expired:
         if race.rounds == MOST_ROUNDS:

@@ -19,6 +19,12 @@ class Rollouts(Struct):
     finished: int  # in this search
     medians: Words  # a tape of draws that are all 1/2
     truth: Words  # a state, and an observation
+    # For the lookahead: the spread of the belief's values.
+    looks_ahead: bool
+    mean_value: float
+    deviation: float
+    least_deviation: float
+    mean_weight: float
 
 
 class Race(Struct):

@@ -20,7 +20,7 @@ from pomcp_agent.model.call import Call
 from pomcp_agent.native.jit import inline
 from pomcp_agent.native.rng import scramble
 from pomcp_agent.native.struct import Struct, Words, allocate
-from pomcp_agent.native.words import hash_words
+from pomcp_agent.native.words import word_at
 
 _SETS, _WAYS = 2048, 4  # a set is one cache line
 _SAMPLES = 64
@@ -30,15 +30,17 @@ _ENTRY = np.dtype([("key", "i8"), ("penalty", "f8")])
 
 class HeuristicCorrection(Struct):
     by_hypothesis: bool
+    mask: Words  # unless it is empty, the bits of a state that make its key
     blind_value: float  # the return of the best policy that ignores observations
     optimism_gap: float
     table: Annotated[NDArray[Any], _ENTRY]  # (_SETS * _WAYS); a penalty of 0 is a free entry
     keys: Words  # (_SAMPLES): of states drawn from the belief of the last search
     sampled: bool
 
-    def __init__(self, by_hypothesis: bool) -> None:
+    def __init__(self, by_hypothesis: bool, mask: Words) -> None:
         super().__init__(
             by_hypothesis=by_hypothesis,
+            mask=mask,
             table=allocate(_SETS * _WAYS, _ENTRY),
             keys=allocate(_SAMPLES, np.int64),
         )
@@ -50,9 +52,13 @@ class HeuristicCorrection(Struct):
 
 @inline
 def _key_of(correction: HeuristicCorrection, call: Call, state: int) -> int:
+    mask = correction.mask
     if correction.by_hypothesis:
         return scramble(model.hypothesis(call, state))
-    return hash_words(state, call.state_words)
+    key = 0
+    for index in range(call.state_words):
+        key = scramble(key ^ word_at(state, index) & (mask[index] if len(mask) else -1))
+    return key
 
 
 @inline
