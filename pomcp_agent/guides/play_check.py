@@ -19,10 +19,11 @@ from pomcp_agent.planning.protocol import SearchConfig
 from pomcp_agent.values.effort import Effort
 
 _STEPS_A_MOVE, _PARTICLES, _FIRST_SIMULATIONS = 2000, 256, 32
-_TICK_NS, _SEARCH_NS, _GUIDE_NS = 40_000, 60, 200  # beyond the model's steps
+_TICK_NS, _SEARCH_NS, _GUIDE_NS = 30_000, 20, 200  # beyond the model's steps
 _LEAST_WEIGHT = 0.05
 _FEWEST_EPISODES, _MOST_EPISODES = 5, 400
-_TO_DROP, _TO_REPLACE_EARLY, _TO_REPLACE = -1.5, 3.5, 1.3  # standard errors
+_TO_DROP, _TO_REPLACE_EARLY, _TO_REPLACE = -1.5, 3.5, 1.5  # standard errors
+_SHORT_SEARCH_EDGE = 1.0  # that particle rollouts have over a tree, which gains more from time
 _SAME = 0.01  # of the returns' size
 
 
@@ -36,6 +37,7 @@ class _Player:
         self._memory = np.zeros(runtime.state.words + runtime.observation.words + 1, np.int64)
         self._simulations = _FIRST_SIMULATIONS
         self._extra_ns = _SEARCH_NS + getattr(guide, "value_ns", _GUIDE_NS * (guide is not None))
+        self.rolls_out = getattr(guide, "search", "") == "particle"
         self.returns: list[float] = []
         self._planner.reset(False)
         self._planner.plan(1, NEVER)
@@ -45,7 +47,7 @@ class _Player:
         steps = steps_spent(self._planner.limits.timer) + 1
         wanted = self._simulations * (_STEPS_A_MOVE / steps) ** 0.5
         self._simulations = int(min(max(wanted, 2), _STEPS_A_MOVE))
-        effort.spend_steps(steps + 4 * _PARTICLES)
+        effort.spend_steps(steps + 2 * _PARTICLES)
         effort.spend(steps * self._extra_ns + _TICK_NS)
         return self._planner.result.action
 
@@ -109,6 +111,7 @@ def best_by_play(
         finished = all(player.play(effort, done) for player in players.values())
         last = not finished or episode == _MOST_EPISODES - 1
         leads = {name: _lead(players[name], players[chosen]) for name in players if name != chosen}
+        leads = {n: lead - _SHORT_SEARCH_EDGE * players[n].rolls_out for n, lead in leads.items()}
         best = max(leads, key=leads.__getitem__)
         if leads[best] > (_TO_REPLACE if last else _TO_REPLACE_EARLY):
             del players[chosen]

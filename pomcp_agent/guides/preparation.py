@@ -10,13 +10,12 @@ from pomcp_agent.errors import PomcpError
 from pomcp_agent.guides.belief import BeliefGuide
 from pomcp_agent.guides.play_check import best_by_play
 from pomcp_agent.guides.prepared import PreparedGuide
-from pomcp_agent.guides.presolve import SOLVING_NS, sketched_guide
+from pomcp_agent.guides.presolve import sketched_guide
 from pomcp_agent.model.contract import provides
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.native import cache
 from pomcp_agent.offline.abstract_tables import abstract_tables
 from pomcp_agent.offline.mdp import value_iteration
-from pomcp_agent.offline.solving import load_kernels
 from pomcp_agent.planning.guide import Guide
 from pomcp_agent.values.abstraction import find_abstraction
 from pomcp_agent.values.effort import Effort, Report
@@ -29,10 +28,10 @@ from pomcp_agent.values.rare_outcomes import rare_ranges
 DEFAULT_SECONDS, MAX_SECONDS = 10.0, 86_400.0
 MAX_ACTIONS, MAX_STATE_WORDS = 1024, 8192
 _MANY_ACTIONS = 32
-_NEGLIGIBLE = 0.01  # of the variance of the values
+_NEGLIGIBLE, _CLOSE = 0.01, 0.05  # of the variance of the values
 _MANY_RULES = 128  # make a network so slow and noisy that even a rough table is better
 _MOST_DISAGREEMENT = 0.75  # of their deviation
-_EXPLORING, _FITTING, _SOLVING = 0.05, 0.65, 0.9  # shares of the effort left
+_EXPLORING, _FITTING = 0.05, 0.65  # shares of the effort left
 _ENOUGH, _MOST_ATTEMPTS = 0.5, 3  # for work that the clock cut short
 
 
@@ -78,19 +77,17 @@ def _solved_abstraction(
     own, wanted = value_iteration(tables).values[: len(table.states)], table.values[:, 0]
     if np.abs(own - wanted).mean() > _MOST_DISAGREEMENT * wanted.std():
         return None
-    with effort.compiling():
-        load_kernels("sarsop")
-    share = min(_SOLVING * effort.work_left / SOLVING_NS, 1.0)
-    guide = sketched_guide(tables, False, share)
-    effort.spend(share * SOLVING_NS)
-    return guide
+    return sketched_guide(tables, False, effort)
 
 
-def _searches(explored: Explored, actions: int) -> tuple[str, ...]:
+def _searches(
+    explored: Explored, actions: int, values: ValueTable | FittedValues
+) -> tuple[str, ...]:
     """A tree branches on actions and observations, so it suits few that often repeat."""
     if not explored.observations_repeat:
         return "particle", "tree", "lookahead"
-    if actions > _MANY_ACTIONS:
+    seeks_places = isinstance(values, FittedValues) and len(values.encoding.distances) > 0
+    if actions > _MANY_ACTIONS or seeks_places:
         return "lookahead", "tree", "particle"
     return "tree", "lookahead", "particle"
 
@@ -109,9 +106,10 @@ def _candidates(runtime: Runtime, ranges: NDArray[Any], effort: Effort) -> dict[
         table, mask = abstraction.table, abstraction.table.mask
         slow = len(values.encoding.rules) > _MANY_RULES
         for_tree = table if slow or abstraction.unexplained < _NEGLIGIBLE else values
-        if solved := _solved_abstraction(runtime, explored, values, table, effort):
+        close = abstraction.unexplained < _CLOSE
+        if close and (solved := _solved_abstraction(runtime, explored, values, table, effort)):
             found["solved abstraction, tree search"] = solved
-    for search in _searches(explored, len(runtime.declaration.actions)):
+    for search in _searches(explored, len(runtime.declaration.actions), values):
         own = values if search == "particle" else for_tree
         guide = PreparedGuide(runtime, own, explored.step_sizes, search, mask)
         found[guide.name] = guide

@@ -20,9 +20,10 @@ from pomcp_agent.offline.problem import Problem
 from pomcp_agent.offline.solver import Limits, OutOfRoom
 from pomcp_agent.offline.solving import load_kernels
 from pomcp_agent.offline.tabulate import SampledModel, tables_for, try_tabulating
+from pomcp_agent.values.effort import Effort
 
 _WORK = 1_200_000_000
-SOLVING_NS = 1_700_000_000
+_SOLVING_NS, _EFFORT_SHARE = 1_700_000_000, 0.9
 _MEMORY = 768 << 20
 _PRECISION = 1e-4  # of the reward scale
 _MAX_PAIRS, _MAX_STATES, _MAX_ENTRIES = 20_000, 200_000, 4_000_000
@@ -41,23 +42,26 @@ def _digest(problem: Problem) -> str:
 
 
 def presolve(
-    tables: TableModel, timed: bool, share: float = 1.0
+    tables: TableModel, timed: bool, effort: Effort | None = None
 ) -> tuple[AlphaPolicy, float, bool]:
     """A policy, the factor for its values, and whether the solve got far enough to be trusted.
 
     Work is counted, not timed, so the result repeats. Only a `timed` solve lets the clock end it,
-    and such a result is not cached. `share` scales both.
+    and such a result is not cached. An `effort` sets both limits, and is charged.
     """
     problem = Problem.of(tables, tables.horizon)
     # Rounded, so that every scale of reward gives the very same problem.
     scale = reward_scale(problem.rewards) or 1.0
     rewards = (problem.rewards / scale).astype(np.float32).astype(np.float64)
     problem = dataclasses.replace(problem, rewards=rewards)
+    share = min(_EFFORT_SHARE * effort.work_left / _SOLVING_NS, 1.0) if effort else 1.0
     key = f"presolve {_digest(problem)} {share} {cache.source_digest(__name__)}"
     saved = cache.load(key)
     if saved is None:
-        load_kernels("sarsop")
-        deadline = now() + int(share * SOLVING_NS) if timed else NEVER
+        with effort.compiling() if effort else contextlib.nullcontext():
+            load_kernels("sarsop")
+        deadline = now() + _SOLVING_NS if timed else NEVER
+        deadline = effort.deadline_for(_EFFORT_SHARE) if effort else deadline
         solver = Sarsop(problem, Limits(_PRECISION, deadline, _MEMORY, int(share * _WORK)))
         with contextlib.suppress(OutOfRoom):
             for _ in solver.run():
@@ -68,11 +72,17 @@ def presolve(
         saved = solver.policy(), trusted
         if now() < deadline:
             cache.save(key, saved)
+        if effort:
+            effort.check_deadline(deadline)
+    if effort:
+        effort.spend(share * _SOLVING_NS)
     return saved[0], scale, saved[1]
 
 
-def sketched_guide(sketch: TableModel, timed: bool, share: float = 1.0) -> BeliefGuide | None:
-    policy, scale, trusted = presolve(with_sharp_sensor(sketch), timed, share)
+def sketched_guide(
+    sketch: TableModel, timed: bool, effort: Effort | None = None
+) -> BeliefGuide | None:
+    policy, scale, trusted = presolve(with_sharp_sensor(sketch), timed, effort)
     if len(policy.groups) > 1:  # the solver never met the beliefs that span its groups
         policy = AlphaPolicy.of_groups(policy.groups[:-1], policy.floor, policy.layers)
     written = not isinstance(sketch, SampledModel)

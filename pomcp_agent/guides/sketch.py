@@ -10,7 +10,7 @@ from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.model.sparse import Rows
 from pomcp_agent.model.tables import TableModel
 
-_MANY_READINGS, _FAINT = 8, 0.25
+_MANY_READINGS, _FAINT, _ALIKE = 8, 0.25, 0.9  # the last is a cosine
 _MAX_CELLS = 20_000_000
 
 
@@ -35,16 +35,15 @@ def sketch_of(runtime: Runtime) -> TableModel | None:
 
 def _sharpened(rows: Rows, width: int) -> Rows:
     count = len(rows.offsets) - 1
-    if len(rows.columns) <= _MANY_READINGS * count or count * width > _MAX_CELLS:
+    if len(rows.columns) <= _MANY_READINGS * count or max(count, width) * width > _MAX_CELLS:
         return rows
     table = np.zeros((count, width))
     table[rows.row_of_entries(), rows.columns] = rows.probabilities
-    # Readings that say the same about the state become one.
-    shapes = np.round(table / np.maximum(table.max(axis=0), 1e-300), 9).T
-    first: dict[bytes, int] = {}
+    # Readings that say about the same of the state become one.
+    shapes = table / np.maximum(np.linalg.norm(table, axis=0), 1e-300)
+    firsts = (shapes.T @ shapes > _ALIKE).argmax(axis=0)
     merged = np.zeros_like(table)
-    for column, shape in enumerate(shapes):
-        merged[:, first.setdefault(shape.tobytes(), column)] += table[:, column]
+    np.add.at(merged.T, firsts, table.T)
     merged[merged < _FAINT * merged.max(axis=1, keepdims=True)] = 0
     where, columns = merged.nonzero()
     return Rows.build(count, where, columns, merged[where, columns] / merged.sum(axis=1)[where])

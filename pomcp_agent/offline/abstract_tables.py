@@ -5,6 +5,8 @@ The walks decide how the parts left out are weighed: one who waits at a door mos
 
 import math
 
+import numpy as np
+
 from pomcp_agent.model import call as model
 from pomcp_agent.model.runtime import Connection, Runtime
 from pomcp_agent.native.jit import as_bool, as_int, kernel
@@ -19,7 +21,7 @@ from pomcp_agent.values.enumeration import ValueTable
 from pomcp_agent.values.exploration import Explored
 from pomcp_agent.values.network import FittedValues, ValueNetwork, evaluate
 
-_WALK, _RANDOM_SHARE = 16, 0.25
+_WALK, _RANDOM_SHARE = 8, 0.5
 _FEWEST_DRAWS, _MOST_DRAWS = 100, 4000  # for each state and action, on average
 
 
@@ -86,13 +88,21 @@ def _walk(walker: _Walker, steps: int) -> None:
                 break
 
 
+def _balanced(rows: Words, mask: Words) -> Words:
+    """As many rows, with each state of the abstraction about equally often."""
+    groups = np.unique(rows[:, :-1] & mask, return_inverse=True, axis=0)[1]
+    order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
+    turn, group = np.divmod(np.arange(len(rows)), len(sizes))
+    return rows[order[(np.cumsum(sizes) - sizes)[group] + turn % sizes[group]]]
+
+
 def abstract_tables(
     runtime: Runtime, explored: Explored, fitted: FittedValues, table: ValueTable, effort: Effort
 ) -> SampledModel | None:
     """None if there are too many states for the effort, or too many observations."""
     actions, connection = len(runtime.declaration.actions), Connection(runtime, 4)
     pairs = len(table.states) * actions
-    steps = min(_MOST_DRAWS * pairs, effort.model_steps(0.2))
+    steps = min(_MOST_DRAWS * pairs, effort.model_steps(0.3))
     if steps < _FEWEST_DRAWS * pairs:
         return None
     tally = new_tally(runtime, connection.call, len(table.states), 1 << 62, 2000)
@@ -101,12 +111,12 @@ def abstract_tables(
         tally=tally,
         network=fitted.network(actions),
         mask=table.mask,
-        starts=explored.states.ravel().copy(),
+        starts=_balanced(explored.states, table.mask).ravel(),
         state=allocate(2 * runtime.state.words + 1, "i8"),
     )
     effort.load(_walk, walker, 0)
     connection.run(_walk, walker, steps)
-    effort.spend_steps(2 * steps)
+    effort.spend_steps(steps)
     found = reachability_of(tally, steps // pairs, False)
     counted = found.legal.any(axis=1).all() and START in found.outcomes[:, 0]
     if tally.observations.full or tally.outcomes.full or not counted:

@@ -17,6 +17,7 @@ from pomcp_agent.values.network import FittedValues, ValueNetwork, evaluate
 
 _MOST_NUMBERS, _MOST_CELLS, _MOST_CHOSEN = 1024, 2_000_000, 6
 _MOST_UNEXPLAINED, _LEAST_IMPROVEMENT = 0.2, 0.7  # of the variance; a factor on what is left
+_ENOUGH = 0.05
 _MOST_ALONE = 0.01  # of the states may have no twin; otherwise many would be missing
 _CELL_NS, _STATE_NS = 40, 1500
 
@@ -55,7 +56,7 @@ def _extend(
 ) -> Words:
     """Forward selection: add to `chosen` for as long as that explains much more of the target."""
     left = _unexplained(groups, target)
-    while len(chosen) < _MOST_CHOSEN:
+    while len(chosen) < _MOST_CHOSEN and left > _ENOUGH:
         joined = {place: groups * (own.max() + 1) + own for place, own in columns.items()}
         scores = {p: _unexplained(g, target) for p, g in joined.items() if g.max() < _MOST_CELLS}
         effort.spend(len(columns) * len(target) * _CELL_NS / 2)

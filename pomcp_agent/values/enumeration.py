@@ -16,7 +16,7 @@ from pomcp_agent.native.flat import are_real, numbers_of
 from pomcp_agent.native.jit import inline, kernel
 from pomcp_agent.native.rng import scramble
 from pomcp_agent.native.struct import Floats, Indices, Singles, Struct, Words
-from pomcp_agent.native.value_index import ValueIndex, candidate, enter
+from pomcp_agent.native.value_index import ValueIndex, candidate, enter, look_up
 from pomcp_agent.native.words import address_of, same_words, words_at
 from pomcp_agent.values.effort import Effort
 from pomcp_agent.values.exploration import Explored
@@ -27,7 +27,7 @@ _SURE, _CHECK_EVERY = 4096, 64  # agreeing draws, after which most states get on
 _PRECISION = 1e-4  # of the range of the values
 _ENTRY_NS = 3  # in a sweep
 _LOOKUP_COST = 1.3  # of a step whose next state is looked up, over a plain one
-_SAMPLED, _MOST_STARTS = 4096, 200_000
+_SAMPLED, _MOST_STARTS, _OVERESTIMATE = 4096, 200_000, 4
 NO_MASK = np.zeros(0, np.int64)
 
 
@@ -198,6 +198,14 @@ def _might_be_listed(runtime: Runtime, explored: Explored) -> bool:
     return all(len(np.unique(column)) < max(len(column) / 2, 256) for column in columns)
 
 
+@kernel
+def _count_listed(states: ValueIndex, rows: Words, width: int) -> int:
+    listed = 0
+    for first in range(0, len(rows), width):
+        listed += look_up(states, address_of(rows, first)) >= 0
+    return listed
+
+
 def enumerate_values(
     runtime: Runtime, explored: Explored, ranges: NDArray[Any], effort: Effort
 ) -> ValueTable | None:
@@ -226,6 +234,8 @@ def enumerate_values(
     effort.load(_explore, graph, 0, 0)
     effort.load(_sweep, graph, np.zeros(0), np.zeros(0, np.float32), 0.0)
 
+    effort.load(_count_listed, graph.states, (met := explored.states[:_SAMPLED]).ravel(), 0)
+
     def list_states(share: float, trial: float) -> bool:
         """After the `trial` share, it goes on only while the states found are within its reach."""
         most, deadline = effort.model_steps(share / _LOOKUP_COST), effort.deadline_for(1.5 * share)
@@ -235,7 +245,10 @@ def enumerate_values(
             listed = connection.run(_explore, graph, limit, deadline)
             effort.spend_steps(int(_LOOKUP_COST * (graph.steps - before)))
             needed = graph.steps * graph.states.count * actions / max(graph.rows, 1)
-            if graph.steps <= limit or needed > most:
+            # Capture and recapture. Deep states are listed late, so it errs on the large side.
+            caught = _count_listed(graph.states, met.ravel(), met.shape[1]) + 1
+            total = graph.states.count * len(met) / caught if graph.steps > most / 10 else 0
+            if graph.steps <= limit or needed > most or total > _OVERESTIMATE * capacity:
                 break
             limit = graph.steps + most // 16
         effort.check_deadline(deadline)

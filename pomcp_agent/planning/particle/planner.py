@@ -47,6 +47,7 @@ class ParticlePlanner(PomcpPlanner):
             belief=belief.support,
             timer=tree.timer,
             count=count,
+            compared_words=runtime.observation.words * runtime.observation.discrete,
             depth=1 if tree.guide.looks_ahead else _DEPTH,
             looks_ahead=tree.guide.looks_ahead,
             least_deviation=_LEAST_DEVIATION * self.calibration.reward_scale or 1.0,

@@ -25,6 +25,7 @@ class Rollouts(Struct):
     deviation: float
     least_deviation: float
     mean_weight: float
+    compared_words: int  # of an observation: none of a real one, which always differs
 
 
 class Race(Struct):

@@ -7,6 +7,7 @@ information for ever. A leaf at state s is worth
 
 The optimism gap g is a running mean of (V - searched value) / (V - V_blind) at the root. The
 penalties p grow on the states that the agent stays in, as in learning real-time A* (Korf, 1990).
+States share one if they agree in their `hypothesis`, their abstraction, or what the belief knows.
 """
 
 from typing import Annotated, Any
@@ -30,17 +31,19 @@ _ENTRY = np.dtype([("key", "i8"), ("penalty", "f8")])
 
 class HeuristicCorrection(Struct):
     by_hypothesis: bool
-    mask: Words  # unless it is empty, the bits of a state that make its key
+    mask: Words  # the bits of a state that make its key
+    finds_mask: bool
     blind_value: float  # the return of the best policy that ignores observations
     optimism_gap: float
     table: Annotated[NDArray[Any], _ENTRY]  # (_SETS * _WAYS); a penalty of 0 is a free entry
     keys: Words  # (_SAMPLES): of states drawn from the belief of the last search
     sampled: bool
 
-    def __init__(self, by_hypothesis: bool, mask: Words) -> None:
+    def __init__(self, by_hypothesis: bool, mask: Words, words: int) -> None:
         super().__init__(
             by_hypothesis=by_hypothesis,
-            mask=mask,
+            finds_mask=not (by_hypothesis or len(mask)),
+            mask=mask if len(mask) else np.full(words, -1),
             table=allocate(_SETS * _WAYS, _ENTRY),
             keys=allocate(_SAMPLES, np.int64),
         )
@@ -57,7 +60,7 @@ def _key_of(correction: HeuristicCorrection, call: Call, state: int) -> int:
         return scramble(model.hypothesis(call, state))
     key = 0
     for index in range(call.state_words):
-        key = scramble(key ^ word_at(state, index) & (mask[index] if len(mask) else -1))
+        key = scramble(key ^ word_at(state, index) & mask[index])
     return key
 
 
@@ -94,10 +97,31 @@ def state_penalty(correction: HeuristicCorrection, call: Call, state: int) -> fl
 
 
 @inline
+def _sample(support: WeightedStates, number: int) -> int:
+    return state_at(support, locate(support, (number + 0.5) / _SAMPLES))
+
+
+@inline
+def _mask_known_words(mask: Words, support: WeightedStates) -> None:
+    """Or all words, if none is known."""
+    first, known = _sample(support, 0), 0
+    mask.fill(-1)
+    for number in range(1, _SAMPLES):
+        state = _sample(support, number)
+        for index in range(len(mask)):
+            mask[index] *= word_at(state, index) == word_at(first, index)
+    for index in range(len(mask)):
+        known |= mask[index]
+    if not known:
+        mask.fill(-1)
+
+
+@inline
 def sample_belief(correction: HeuristicCorrection, call: Call, support: WeightedStates) -> None:
-    for sample in range(_SAMPLES):
-        state = state_at(support, locate(support, (sample + 0.5) / _SAMPLES))
-        correction.keys[sample] = _key_of(correction, call, state)
+    if correction.finds_mask:
+        _mask_known_words(correction.mask, support)
+    for number in range(_SAMPLES):
+        correction.keys[number] = _key_of(correction, call, _sample(support, number))
     correction.sampled = True
 
 

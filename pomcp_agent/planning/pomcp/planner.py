@@ -106,7 +106,9 @@ class PomcpPlanner:
             memory=allocate(memory_words + 1, np.int64),
             root_memory=allocate(memory_words + 1, np.int64),
             blank_memory=np.append(self._guide.initial_memory, 0),
-            correction=HeuristicCorrection(runtime.has("hypothesis"), self._guide.call.mask),
+            correction=HeuristicCorrection(
+                runtime.has("hypothesis"), self._guide.call.mask, call.state_words
+            ),
             draws=allocate(actions, np.int64),
         )
         self._frame: Struct = self.search
