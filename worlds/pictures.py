@@ -10,7 +10,7 @@ BLUE, ORANGE, RED, GREEN, INK = "#0072B2", "#E69F00", "#D55E00", "#009E73", "#46
 
 def frame(ax: Any, low: Any, high: Any, legend: str) -> None:
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), xticks=[], yticks=[], aspect="equal")
-    ax.text(0.5, -0.01, legend, transform=ax.transAxes, ha="center", va="top", fontsize=9)
+    ax.text(0.5, -0.004, legend, transform=ax.transAxes, ha="center", va="top", fontsize=9)
 
 
 def shade(ax: Any, chances: NDArray[Any], walls: Any, legend: str) -> None:

@@ -147,7 +147,7 @@ class Pocman(pa.Model):
     def draw(self, ax: Any, trail: list[Any], belief: Any, weights: NDArray[np.float64]) -> None:
         x, y = belief.ghosts[:, :, 0], belief.ghosts[:, :, 1]
         chances = pictures.chances_of(self.maze.shape, x, y, weights[:, None])
-        legend = "blue: belief in ghosts    green: belief in food    orange: Pocman    red: ghosts"
+        legend = "blue: belief in ghosts    green: in food    orange: Pocman"
         pictures.shade(ax, chances, self.maze == 0, legend)
         food = np.tensordot(weights, belief.food.astype(int)[..., None] >> np.arange(19) & 1, 1)
         sizes = 16 * food * np.where(self.maze == 3, 4, 1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pomcp_agent.native.clock import NEVER, now
 
 # Shares of the budget.
-USUAL_SHARE, SPARE_SHARE, MOST_SHARE, _BACKLOG_SHARE = 0.25, 0.45, 0.55, 0.92
+USUAL_SHARE, SPARE_SHARE, MOST_SHARE, _BACKLOG_SHARE = 0.25, 0.45, 0.55, 0.85
 LEAST_WINDOW_NS = 30_000  # however short the budget
 _DECIDING_NS = 45_000  # to finish a step, and to return an action
 _OVERHEAD_NS = 15_000  # of a step, whatever its size

@@ -28,6 +28,7 @@ _CHECKS, _LEAST_DRAWS = 64, 256  # beyond one for each state, and in all, for su
 _SLACK = 1.3  # resampling adds noise, so a little more time is worth sparing it
 _MAX_RESERVE = 128
 _PATIENCE = 3  # whole ticks that a step may take, before it goes on with the draws that it has
+_ADOPTING_SHARE = 0.3  # of the time for the draws, that goes to making them the posterior
 _REPAIR, _IGNORE = PRIOR + 1, PRIOR + 2
 
 
@@ -132,14 +133,18 @@ class ParticleBelief(Belief):
 
     def _gather(self, allowance: Allowance) -> bool:
         particles, began = self._particles, now()
-        done = self._run(propagation.gather, particles, allowance.deadline, allowance.spare)
+        adopting = min(_ADOPTING_SHARE * self._cost.ns * self._draws, 0.2 * allowance.window)
+        deadline = max(allowance.deadline - int(adopting), (began + allowance.deadline) // 2)
+        deadline = NEVER if allowance.deadline == NEVER else deadline
+        done = self._run(propagation.gather, particles, deadline, allowance.spare)
         self._busy += now() - began
         if not done:
             self._ticks += allowance.deadline - began > allowance.window // 2
-            if self._ticks < _PATIENCE:
+            enough = self._ticks > 0 and particles.incomplete and particles.drawn >= _NEEDED
+            if self._ticks < _PATIENCE and not enough:
                 return False
             self._cost.replace(self._busy / max(particles.attempts, 1))
-            self.degraded = particles.incomplete = True
+            self.degraded, particles.incomplete = not enough, True
         return True
 
     def _fall_back(self, allowance: Allowance) -> None:

@@ -14,7 +14,7 @@ import loky
 import numpy as np
 from scipy import special
 
-from pomcp_agent.bench.suite import Cell, Suite
+from pomcp_agent.bench.suite import Budget, Cell, Suite
 from pomcp_agent.formats.json_lines import Line
 from pomcp_agent.formats.saving import replacing
 from pomcp_agent.loop.results import TickTimes
@@ -94,11 +94,16 @@ class Report:
 
     @classmethod
     def of(cls, suite: Suite, cells: list[tuple[Cell, Episodes]], interrupted: bool) -> "Report":
-        rows, budgets = [], len(suite.budgets)
+        rows = []
+        firsts: dict[tuple[str, Budget], Episodes] = {}
         for index, (cell, episodes) in enumerate(cells):
-            planner = index // budgets % len(suite.planners)
-            first = cells[index - planner * budgets][1] if planner else {}
-            shorter = cells[index - 1][1] if index % budgets else {}
+            place, (before, earlier) = (cell.world.name, cell.budget), cells[index - 1]
+            first, same = (
+                firsts.get(place, {}),
+                (before.world is cell.world and before.planner is cell.planner),
+            )
+            firsts.setdefault(place, episodes)
+            shorter = earlier if index and same else {}
             rows += [_row(cell, episodes, first, shorter)] if episodes else []
         return cls(rows, suite.seed, interrupted)
 

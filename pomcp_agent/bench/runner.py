@@ -136,7 +136,7 @@ def benchmark(
     """Run the episodes that the folder `out` does not hold yet. Ctrl-C reports those so far."""
     run = _Run(suite if isinstance(suite, Suite) else Suite.read(suite))
     total, interrupted = len(run.cells) * run.suite.episodes, False
-    timed = any(budget.seconds for budget in run.suite.budgets)
+    timed = any(cell.budget.seconds for cell in run.suite.cells())
     with contextlib.ExitStack() as stack:
         folder = Path(out or stack.enter_context(tempfile.TemporaryDirectory())).expanduser()
         earlier, journal = stack.enter_context(_journal(folder))

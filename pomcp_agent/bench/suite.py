@@ -41,6 +41,7 @@ class Entry:
     name: str
     source: Any
     options: dict[str, Any] = field(default_factory=dict)
+    budgets: tuple[Budget, ...] = ()  # a world's own, in place of the suite's
 
     def world(self) -> Model:
         if isinstance(self.source, Model):
@@ -75,6 +76,7 @@ def _entry(kind: str, given: Any, folder: Path) -> Entry:
     odd_params = not isinstance(options.get("params") or {}, Mapping)
     if source is None or odd_params or isinstance(source, int | float | list | Mapping):
         raise PomcpError(f"expected a {kind}'s name, or `{kind}: NAME` with options, not {given!r}")
+    budgets = _budgets(options.pop("budgets")) if kind == "world" and "budgets" in options else []
     if kind == "world":
         options |= options.pop("params", None) or {}
     label = Path(source).name if isinstance(source, str | os.PathLike) else None
@@ -84,7 +86,8 @@ def _entry(kind: str, given: Any, folder: Path) -> Entry:
         options[key] = _anchored(options[key], folder)
     if kind == "planner" and source == "pomcp" and isinstance(options.get("prepare"), str):
         options["prepare"] = parse_seconds(options["prepare"])
-    return Entry(str(name or " ".join([label, *details])), _anchored(source, folder), options)
+    name = str(name or " ".join([label, *details]))
+    return Entry(name, _anchored(source, folder), options, tuple(budgets))
 
 
 def _listed(what: str, given: Any) -> list[Any]:
@@ -101,8 +104,19 @@ def _distinct(what: str, items: list[Any], names: list[str]) -> list[Any]:
     return items
 
 
+def _budgets(given: Any) -> list[Budget]:
+    try:
+        limits = [Budget.of(budget) for budget in _listed("budgets", given)]
+    except PomcpError as error:
+        raise PomcpError(f"budgets: {error}") from None
+    return _distinct("budgets", limits, list(map(str, limits)))
+
+
 class Suite:
-    """A world or planner is a name, an object, or a mapping with options."""
+    """A world or planner is a name, an object, or a mapping with options.
+
+    A world's mapping may have `budgets` of its own.
+    """
 
     def __init__(
         self,
@@ -120,23 +134,20 @@ class Suite:
             listed = [_entry(kind, item, folder) for item in _listed(f"{kind}s", given)]
             entries[kind] = _distinct(f"{kind}s", listed, [entry.name for entry in listed])
         self.worlds, self.planners = entries.values()
-        try:
-            limits = [Budget.of(budget) for budget in _listed("budgets", budgets)]
-        except PomcpError as error:
-            raise PomcpError(f"budgets: {error}") from None
-        self.budgets = _distinct("budgets", limits, list(map(str, limits)))
+        self.budgets = _budgets(budgets)
         self.episodes = check_count("episodes", episodes)
         self.max_steps = None if max_steps is None else check_count("max_steps", max_steps)
         if not isinstance(seed, int) or seed < 0:
             raise PomcpError(f"seed must be a whole number from 0 up, not {seed!r}")
         self.seed = seed
         self.compiled = all(planner.options.get("compile", True) for planner in self.planners)
-        if len(self.worlds) * len(self.planners) * len(limits) * episodes > MAX_EPISODES:
+        if sum(1 for _ in self.cells()) * episodes > MAX_EPISODES:
             raise PomcpError(f"the suite has over {MAX_EPISODES:,} episodes in all")
 
     def cells(self) -> Iterator[Cell]:
         for world in self.worlds:
-            yield from (Cell(world, p, budget) for p in self.planners for budget in self.budgets)
+            budgets = world.budgets or self.budgets
+            yield from (Cell(world, p, budget) for p in self.planners for budget in budgets)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], **overrides: Any) -> "Suite":
