@@ -13,6 +13,8 @@ import loky
 from pomcp_agent.errors import PomcpError
 
 _SINGLE_THREADED = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
+# loky takes a growth of 300 MB for a leak, and would restart a worker that has prepared a model.
+_ENVIRONMENT = _SINGLE_THREADED | {"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}
 
 
 def _start_worker(parent: int) -> None:
@@ -30,7 +32,7 @@ def _start_worker(parent: int) -> None:
 @contextlib.contextmanager
 def process_pool(count: int) -> Iterator[Any]:
     pool = loky.ProcessPoolExecutor(
-        count, env=_SINGLE_THREADED, initializer=_start_worker, initargs=(os.getpid(),)
+        count, env=_ENVIRONMENT, initializer=_start_worker, initargs=(os.getpid(),)
     )
     try:
         yield pool

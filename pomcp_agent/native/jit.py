@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -14,8 +14,6 @@ from numba.extending import lower_builtin, register_jitable, type_callable
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.native import cache
 from pomcp_agent.native.fragment import FragmentCompiler
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # In compiled code, these widen a number or keep a constant from being compiled in as a literal.
 as_int = cast(Callable[[Any], int], np.int64)
@@ -37,7 +35,9 @@ def processor_name() -> str:
     return str(binding.get_host_cpu_name())
 
 
-def _cached_kernel(function: Function, key: Callable[[], str]) -> Function:
+def _cached_kernel[Function: Callable[..., Any]](
+    function: Function, key: Callable[[], str]
+) -> Function:
     if numba.config.DISABLE_JIT:
         return cast(Function, require_jit)
     dispatcher = numba.njit(nogil=True, **_KERNEL)(function)
@@ -53,12 +53,14 @@ def _identity(part: Any) -> Any:
     return part
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that Python calls. It is cached on disk and releases the GIL."""
     return _cached_kernel(function, lambda: repr(_identity(function)))
 
 
-def composed_kernel(function: Function, parts: tuple[Any, ...]) -> Function:
+def composed_kernel[Function: Callable[..., Any]](
+    function: Function, parts: tuple[Any, ...]
+) -> Function:
     """A kernel that closes over `parts`: numbers and module-level functions, in nested tuples."""
     key = repr(_identity((function, parts)))
     # The linker goes by name, so two compositions must not share theirs.
@@ -66,24 +68,26 @@ def composed_kernel(function: Function, parts: tuple[Any, ...]) -> Function:
     return _cached_kernel(function, lambda: key)
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only kernels call."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "pipeline_class": FragmentCompiler}
     return cast(Function, numba.njit(**options, **_KERNEL)(function))
 
 
-def vectorised(function: Function) -> Function:
+def vectorised[Function: Callable[..., Any]](function: Function) -> Function:
     """Like `inline`, but sums may be reordered so that loops use the vector unit."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "pipeline_class": FragmentCompiler}
     return cast(Function, numba.njit(fastmath=True, **options, **_KERNEL)(function))
 
 
-def shared(function: Function) -> Function:
+def shared[Function: Callable[..., Any]](function: Function) -> Function:
     """Leave a function plain, for models and for Python, and let kernels call it too."""
     return cast(Function, register_jitable(forceinline=True, **_KERNEL)(function))
 
 
-def model_code(function: Function, bounds_check: bool = True) -> Function:
+def model_code[Function: Callable[..., Any]](
+    function: Function, bounds_check: bool = True
+) -> Function:
     """Compile part of a model. It may allocate, and it raises where Python would."""
     options: dict[str, Any] = {
         "_nrt": True,
@@ -96,7 +100,9 @@ def model_code(function: Function, bounds_check: bool = True) -> Function:
     return cast(Function, numba.njit(**options)(function))
 
 
-def primitive(result: Any, emit: Callable[..., Any]) -> Callable[[Function], Function]:
+def primitive[Function: Callable[..., Any]](
+    result: Any, emit: Callable[..., Any]
+) -> Callable[[Function], Function]:
     """Let compiled code call a Python function, as the LLVM instructions that `emit` writes."""
 
     def register(function: Function) -> Function:

@@ -194,7 +194,7 @@ class FixedArray(Layout):
 
     def _view(self, address: int) -> Any:
         memory = (ctypes.c_char * self._bytes).from_address(address)
-        return np.ndarray(self.shape, self.dtype, memory)  # type: ignore[arg-type]
+        return np.ndarray(self.shape, self.dtype, memory)
 
     def read(self, address: int) -> Any:
         return self._view(address).copy()

@@ -110,7 +110,9 @@ class _Finite(_Backups):
             if sum(rows.nbytes for rows, _ in layers) > self.limits.memory // 2:
                 raise OutOfRoom
             if relevant.tobytes() not in pruners:
-                pruners = {relevant.tobytes(): Pruner(relevant.sum(), slack, self.limits.deadline)}
+                pruners = {
+                    relevant.tobytes(): Pruner(int(relevant.sum()), slack, self.limits.deadline)
+                }
             below = layers[-1][0] if layers else np.zeros((1, problem.states))
             layers.append((yield from self._back_up(below, pruners[relevant.tobytes()], relevant)))
 
