@@ -1,7 +1,7 @@
 """Spreads a step's first draws evenly over its repeats, so that their frequencies settle sooner."""
 
 from pomcp_agent.native.jit import inline
-from pomcp_agent.native.rng import Rng, scramble
+from pomcp_agent.native.rng import Rng, scramble, wrapping_product
 from pomcp_agent.native.struct import Words
 from pomcp_agent.native.words import address_of
 
@@ -18,5 +18,5 @@ def spread_draws(rng: Rng, tape: Words, seed: int, turn: int) -> None:
         reversed_turn, rest = reversed_turn | (rest & 1) << place, rest >> 1
     tape[0] = scramble(seed) + reversed_turn
     for place in range(1, EVEN_DRAWS):
-        tape[place] = scramble(seed + place) + turn * _STRIDES[place - 1]
+        tape[place] = scramble(seed + place) + wrapping_product(turn, _STRIDES[place - 1])
     rng.state, rng.tape, rng.taped = scramble(~seed) + (turn << 20), address_of(tape, 0), EVEN_DRAWS

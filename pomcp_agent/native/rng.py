@@ -58,6 +58,12 @@ def scramble(bits: int) -> int:
     return _signed(bits)
 
 
+@primitive(types.int64, lambda context, builder, signature, args: builder.mul(*args))
+def wrapping_product(first: int, second: int) -> int:
+    """Modulo 2^64. numba lets LLVM assume that `*` never overflows, and LLVM acts on that."""
+    return _signed(first * second & _MASK)
+
+
 def unscramble(bits: int) -> int:
     bits &= _MASK
     for shift, factor in reversed(_ROUNDS):
@@ -95,12 +101,12 @@ _STEP, _PER_STEP = _signed(_INCREMENT), _signed(pow(_INCREMENT, -1, 1 << 64))
 @inline
 def bits_of_draw(seed: int, number: int) -> int:
     """What the draw with this number, from 0, takes from a generator in the state `seed`."""
-    return scramble(seed + (number + 1) * _STEP)
+    return scramble(seed + wrapping_product(number + 1, _STEP))
 
 
 @inline
 def draws_since(rng: "Rng", seed: int) -> int:
-    return (rng.state - seed) * _PER_STEP
+    return wrapping_product(rng.state - seed, _PER_STEP)
 
 
 def _emit_index(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -20,7 +20,7 @@ from pomcp_agent.model.runtime import Connection, Runtime
 from pomcp_agent.model.tables import TableModel
 from pomcp_agent.native import cache
 from pomcp_agent.native.jit import as_int, inline, kernel
-from pomcp_agent.native.rng import draws_since, scramble
+from pomcp_agent.native.rng import draws_since, scramble, wrapping_product
 from pomcp_agent.native.struct import Floats, Struct, Words
 from pomcp_agent.native.words import address_of
 from pomcp_agent.values.effort import Effort
@@ -110,7 +110,8 @@ def _scan_grid(probe: _Probe, action: int, first: int, least_reward: float) -> i
     """Each draw goes through the grid in its own order. Stops at a large reward, or returns -1."""
     for turn in range(first, _GRID):
         for number in range(probe.draws[action]):
-            probe.rare.tape[number] = (turn * (scramble(number + 1) | 1) << 44) + (1 << 43)
+            point = wrapping_product(turn, scramble(number + 1) | 1)
+            probe.rare.tape[number] = point << 44 | 1 << 43
         if abs(_taped_reward(probe, turn, as_int(action))) > least_reward:
             return turn
     return -1
