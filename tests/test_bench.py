@@ -104,6 +104,11 @@ def test_mistakes_in_a_suite_are_named(write, text, message):
         pa.benchmark(write("s.yaml", text), workers=1)
 
 
+def test_a_world_may_have_budgets_of_its_own():
+    suite = pa.Suite([{"world": "tiger", "budgets": ["5 sims"]}, "plant"], ["qmdp"], ["1ms", "2ms"])
+    assert [str(cell.budget) for cell in suite.cells()] == ["5 sims", "1 ms", "2 ms"]
+
+
 @pytest.mark.isolated
 @pytest.mark.skipif(
     len(socket.if_nameindex()) > 1, reason="servers run only where there is just loopback"

@@ -190,7 +190,7 @@ def test_clusters_split_until_a_clear_reading_is_told_from_a_faint_one():
 
 
 def test_states_that_share_a_slot_do_not_share_a_penalty():
-    table = correction.HeuristicCorrection(False)
+    table = correction.HeuristicCorrection(False, np.zeros(0, np.int64), 1)
     add, read = correction.add_penalty.py_func, correction.penalty_of.py_func
     keys = [5 + (number << 32) for number in range(6)]
     table.table = table.table.view(np.recarray)

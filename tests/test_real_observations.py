@@ -48,7 +48,7 @@ def test_the_particle_filter_agrees_with_the_kalman_filter():
 
 
 def test_the_search_plans_from_a_gaussian_and_goes_deep():
-    decision = pa.Agent(Cart(), simulations=5000, seed=0).act()
+    decision = pa.Agent(Cart(), simulations=5000, seed=0, guide="none").act()
     assert decision.name == "back" and decision.depth >= 4
 
 

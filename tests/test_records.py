@@ -3,6 +3,7 @@ import json
 import pytest
 from matplotlib import pyplot
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
 from models import Corridor
 from PIL import Image
 
@@ -53,6 +54,22 @@ def test_run_and_replay_draw(world, pomcp, tmp_path):
     assert (tmp_path / "a.png").read_bytes() == (tmp_path / "b.png").read_bytes()
     with Image.open(tmp_path / "b.gif") as animation:
         assert animation.n_frames >= 2
+
+
+@pytest.mark.parametrize(
+    "name", ["lasertag", "subhunt", "vdptag", "pocman", "battleship", "objectsearch"]
+)
+def test_a_world_draws_its_own_picture(name):
+    world, pictures = pa.load(name), []
+    agent, robot = pa.Agent(world, simulations=1, guide="none", seed=0), pa.Simulator(world)
+    for seed in (0, 1):
+        robot.seed(seed)
+        agent.reset(robot.reset())
+        canvas = FigureCanvasAgg(Figure())
+        world.draw(canvas.figure.add_subplot(), [robot.state], *agent.belief.digest(50))
+        canvas.draw()
+        pictures.append(bytes(canvas.buffer_rgba()))
+    assert pictures[0] != pictures[1]
 
 
 def test_a_record_runs_no_python_file(record, pomcp, write, tmp_path):

@@ -144,3 +144,17 @@ def test_a_sketch_guides_doors_and_heeds_a_small_risk_of_the_stairwell():
     for _ in range(3):
         decision = agent.step("floor-open-wall-wall", action="wait")
         assert decision.visits.sum() == decision.simulations
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "cause"),
+    [
+        ("lasertag", {"room": "..#"}, "list of rows"),
+        ("lasertag", {"room": ["..", "."]}, "row 2"),
+        ("objectsearch", {"plan": ["##"]}, "floor cells"),
+        ("objectsearch", {"count": 0}, "count"),
+    ],
+)
+def test_a_bad_plan_names_its_cause(name, params, cause):
+    with pytest.raises(pa.ModelError, match=cause):
+        pa.load(name, **params)
