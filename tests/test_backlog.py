@@ -141,3 +141,29 @@ def test_a_background_agent_works_its_backlog_off(no_least_window):
         while (decision := agent.wait()).backlog or decision.fallback:
             pass
         assert decision.name == "even"
+
+
+class Ledge(pa.Model):
+    """The robot walks to and fro. A hidden fault would end the episode."""
+
+    actions = ("out", "back")
+    observations = 2
+    discount = 0.9
+
+    def initial(self, rng):
+        return 0, rng.random() < 0.5
+
+    def legal(self, state, action):
+        return action == state[0]
+
+    def step(self, state, action, rng):
+        return (1 - state[0], state[1]), 0, 0.0, state[1]
+
+
+@pytest.mark.parametrize("budget", [0, 1])
+def test_own_moves_are_followed_when_every_particle_has_ended(no_least_window, budget):
+    agent = pa.Agent(Ledge(), budget=1, simulations=5, guide="none", belief="particles", seed=0)
+    agent.belief.set([(0, True)])
+    agent.belief._particles.reserve[1::2] = 0
+    agent.act()
+    assert [agent.step(0, budget=budget).name for _ in range(3)] == ["back", "out", "back"]

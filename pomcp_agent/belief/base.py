@@ -148,14 +148,21 @@ class Belief(abc.ABC):
             count = self._cost.affordable(max(tick, self._usual_window // 2), _STAND_IN_SHARE)
             draw_stand_in(self._stand_in, self._posterior, min(max(count, 1), MOST_STATES))
             self._stood_in = 0
-        for step in itertools.islice(self._backlog, self._stood_in, None):
-            self._advance_stand_in(step)
+        waiting = itertools.islice(self._backlog, self._stood_in, None)
+        if not all(map(self._advance_stand_in, waiting)):
+            # States that missed a step would get even the robot's own moves wrong.
+            self._widen_stand_in()
+            for step in self._backlog:
+                self._advance_stand_in(step)
         self._stood_in = len(self._backlog)
         self.support.show(self._stand_in)
 
-    def _advance_stand_in(self, step: Step) -> None:
+    def _widen_stand_in(self) -> None:
+        draw_stand_in(self._stand_in, self._posterior, MOST_STATES)
+
+    def _advance_stand_in(self, step: Step) -> bool:
         arguments = self._connection.call, step.action, self._address_of(step), self._scratch
-        self._connection.run(advance_stand_in, self._stand_in, *arguments)
+        return bool(self._connection.run(advance_stand_in, self._stand_in, *arguments))
 
     def _check_control(self, control: Any) -> Floats:
         raise PomcpError(
@@ -267,6 +274,10 @@ class Belief(abc.ABC):
 
     def notes(self) -> dict[str, Any]:
         """Whatever the filter knows beyond its states, as JSON."""
+        return {}
+
+    def overlay(self) -> dict[str, Floats]:
+        """What a picture should show besides the states, for the model's `draw_overlay`."""
         return {}
 
     def resume(self, rows: Words, weights: Floats, notes: dict[str, Any]) -> None:

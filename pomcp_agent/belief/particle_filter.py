@@ -11,6 +11,7 @@ from pomcp_agent.belief.pace import MOST_SHARE, USUAL_SHARE, Allowance, start_de
 from pomcp_agent.belief.particles import PARENT, VARIES, Particles, adopt_pool
 from pomcp_agent.belief.propagation import BELIEF, NEARBY, PRIOR, RESERVE
 from pomcp_agent.belief.renewal import Renewal
+from pomcp_agent.belief.stand_in import MOST_STATES
 from pomcp_agent.belief.weighted_states import publish
 from pomcp_agent.errors import ModelError, PomcpError
 from pomcp_agent.model.call import NO_ACTION
@@ -29,7 +30,8 @@ _SLACK = 1.3  # resampling adds noise, so a little more time is worth sparing it
 _MAX_RESERVE = 128
 _PATIENCE = 3  # whole ticks that a step may take, before it goes on with the draws that it has
 _ADOPTING_SHARE = 0.3  # of the time for the draws, that goes to making them the posterior
-_REPAIR, _IGNORE = PRIOR + 1, PRIOR + 2
+_REPAIR, _IGNORE, _BLIND_RESERVE = range(PRIOR + 1, PRIOR + 4)
+_MISFITS = 4  # in a row, before a belief that may merely have lost states starts from the prior
 
 
 def default_capacity(runtime: Runtime, budget: float | None) -> int:
@@ -83,7 +85,7 @@ class ParticleBelief(Belief):
         particles, history = self._particles, self._particles.history
         history.salt, history.serial = int(self._sampler.integers(1 << 62)), 0
         history.replayable, history.node_count = True, 1
-        particles.steps, particles.incomplete = 0, False
+        particles.steps, particles.incomplete, self._misfits = 0, False, 0
         deadline = start_deadline(self._budget)
         for evidence in (self._address_of(step), 0):
             self._run(propagation.begin_step, particles, NO_ACTION, evidence, PRIOR, self.capacity)
@@ -121,7 +123,10 @@ class ParticleBelief(Belief):
     def _begin(self, step: Step, allowance: Allowance, strained: bool) -> None:
         began, particles = now(), self._particles
         self._step, self._draws = step, self._count_draws(step, allowance.window)
-        sources = [NEARBY] * particles.call.has_perturb + [RESERVE, PRIOR, _IGNORE]
+        # The prior forgets even what the actions did, on which legal actions may rest.
+        patient = particles.incomplete and particles.call.has_legal and self._misfits < _MISFITS
+        last = [_IGNORE, _BLIND_RESERVE, PRIOR] if patient else [PRIOR, _IGNORE, _BLIND_RESERVE]
+        sources = [*[NEARBY] * particles.call.has_perturb, RESERVE, *last]
         self._fallbacks, self._source = [_REPAIR] * (not strained) + sources, BELIEF
         self._ticks = particles.attempts = 0
         self._open(BELIEF, self._address_of(step))
@@ -152,8 +157,8 @@ class ParticleBelief(Belief):
         self._source, self.recovered, self._ticks = self._fallbacks.pop(0), True, _PATIENCE - 1
         if self._source == _REPAIR:
             self._renewal.begin_repair(allowance)
-        elif self._source == _IGNORE:
-            self._open(BELIEF, 0)
+        elif self._source in (_IGNORE, _BLIND_RESERVE):
+            self._open(BELIEF if self._source == _IGNORE else RESERVE, 0)
         else:
             self._open(self._source, self._address_of(self._step))
 
@@ -165,11 +170,12 @@ class ParticleBelief(Belief):
                 return False
             if particles.pool.count:
                 break
-            if self._source == _IGNORE:  # no state can even take the action
+            if not self._fallbacks:  # no state can even take the action
                 particles.history.replayable = False
                 return True
             self._fall_back(allowance)
-        if self._source in (NEARBY, RESERVE, PRIOR):
+        self._misfits = self._misfits + 1 if self._source == _IGNORE else 0
+        if self._source in (NEARBY, RESERVE, PRIOR, _BLIND_RESERVE):
             particles.history.replayable, particles.incomplete = False, True
         began = now()
         self._adopt()
@@ -183,6 +189,12 @@ class ParticleBelief(Belief):
         self._run(adopt_pool, particles, 0)
         self._run(propagation.advance_reserve, particles, self._draws // 32 + 1)
         particles.steps += 1
+
+    def _widen_stand_in(self) -> None:
+        """Half of it comes from the reserve, which has followed the actions alone."""
+        super()._widen_stand_in()
+        size = min(self._particles.reserve_count, MOST_STATES // 2) * self._posterior.words
+        self._stand_in.states[:size] = self._particles.reserve[:size]
 
     def load_kernels(self) -> None:
         self._renewal.load_kernels()

@@ -26,8 +26,8 @@ def draw_stand_in(stand_in: WeightedStates, posterior: WeightedStates, count: in
 @kernel
 def advance_stand_in(
     stand_in: WeightedStates, call: Call, action: int, evidence: int, scratch: Words
-) -> None:
-    """States that cannot take the step are dropped, unless all are."""
+) -> bool:
+    """States that cannot take the step are dropped, unless all are. Returns whether any could."""
     after, simulated = address_of(scratch, 0), address_of(scratch, stand_in.words)
     weights, kept, best = stand_in.weights, 0, -math.inf
     for index in range(stand_in.count):
@@ -41,3 +41,4 @@ def advance_stand_in(
         weights[index] = math.exp(max(weights[index] - best, _MISMATCH))
     stand_in.count = kept or stand_in.count
     publish(stand_in, call, as_bool(True))
+    return kept > 0
