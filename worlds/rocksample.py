@@ -237,6 +237,8 @@ class RockGuide(pa.Guide):
 
     world: RockSample
 
+    by_default = False  # the exact `state_value` does as well, and better among many rocks
+
     def initial_memory(self) -> NDArray[np.float64]:
         return np.zeros(len(self.world.places))
 

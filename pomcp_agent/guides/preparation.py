@@ -120,7 +120,9 @@ def _derive(runtime: Runtime, own: Guide | None, effort: Effort) -> Prepared:
     with effort.compiling():
         ranges = rare_ranges(runtime)
     prepared = _candidates(runtime, ranges, effort)
-    written: dict[str, Guide | None] = {"heuristic": own, "none": None} if own else {"none": None}
+    written: dict[str, Guide | None] = {"none": None}
+    if own:
+        written = {"heuristic": own} | written if own.by_default else written | {"heuristic": own}
     trusted = own or runtime.has("state_value")
     guides = {**written, **prepared} if trusted else {**prepared, **written}
     name = best_by_play(runtime, guides, ranges, effort)

@@ -38,8 +38,11 @@ class Guide:
     - `reward(self, memory, state, action)`: the mean reward given the history, which an action's
       first visits use in place of the sampled one.
 
-    `state` is a simulated one, never the true one.
+    `state` is a simulated one, never the true one. With `by_default = False`, `guide="auto"` uses
+    a model's own guide only where it plays better than the search alone.
     """
+
+    by_default = True
 
 
 class GuideCall(Struct):
