@@ -18,6 +18,8 @@ from .formats.ros_map import load_map as load_map
 from .guides.choice import prepare as prepare
 from .guides.prior import Prior as Prior
 from .guides.prior import load_prior as load_prior
+from .interop.ros.replay import Trajectory as Trajectory
+from .interop.ros.replay import localize as localize
 from .learn.q_learning import train_q as train_q
 from .learn.training import train as train
 from .loading import load as load

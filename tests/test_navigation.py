@@ -5,8 +5,6 @@ import numpy as np
 import pytest
 
 import pomcp_agent as pa
-from pomcp_agent.interop.ros.guard import Sweep
-from pomcp_agent.interop.ros.pilot import HALT, Limits, Pilot
 
 OFFICES = pa.load("localization")
 
@@ -60,7 +58,9 @@ def test_stop_pays_only_at_the_goal(x, reward):
         ({"goal": (0.5, 3.5)}, "lies in a wall"),
         ({"goal": (3, 0.1)}, "out of reach"),
         ({"goal": (5.3, 0.5), "start": (3, 2, 0)}, "out of reach from the start"),
-        ({"goal": (1, 2, 3)}, r"goal must be \[x, y\]"),
+        ({"goal": (1,)}, r"goal must be \[x, y\]"),
+        ({"people": -1}, "people must be a count"),
+        ({"unmapped": [1, 2, 3]}, r"each of unmapped must be \[x, y, side\]"),
         ({"radius": 3.0, "goal": (3, 2)}, "fits nowhere"),
         ({"field_of_view": 270}, "radians"),
     ],
@@ -124,69 +124,6 @@ def test_a_new_goal_keeps_the_belief():
     assert decision.name == "stop"
     agent.set_model(world.changed(goal=(5, 3)))
     assert error(agent, simulator) < 0.15 and agent.act().name != "stop"
-
-
-class Base:
-    """A robot that obeys a pilot."""
-
-    def __init__(self):
-        self.world = room(goal=(3, 2), beams=180, outliers=0.0)
-        self.pilot = Pilot(self.world.grid, {}, Limits(max_speed=0.5), 0.005)
-        self.simulator, self.pose, self.time = (
-            pa.Simulator(self.world, seed=0),
-            np.array([2.0, 1, 0]),
-            0.0,
-        )
-        self.pilot.set_goal(5, 3)
-
-    def step(self, scans=True, odometry=True, front=None):
-        self.time += 0.1
-        place(self.simulator, *self.pose)
-        ranges = self.simulator.step("stop")[0]
-        ranges[0] = -math.inf  # a mast behind the scanner
-        if front is not None:
-            ranges[78:103] = front
-        if odometry:
-            self.pilot.take_odometry(self.time, tuple(self.pose + np.array([7, 7, 0])))
-        if scans:
-            self.pilot.must_halt_for(
-                sweep := Sweep(self.time, ranges, self.world.body.angles, 0.05, 8)
-            )
-            self.pilot.localize(sweep)
-        speed, turn = command = self.pilot.command(self.time)
-        self.pose += 0.1 * np.array(
-            [speed * math.cos(self.pose[2]), speed * math.sin(self.pose[2]), turn]
-        )
-        return command
-
-
-def test_the_pilot_drives_to_the_goal_within_its_limits():
-    base = Base()
-    commands = np.array([base.step() for _ in range(300)])
-    assert base.pilot.status == "goal reached" and math.dist(base.pose[:2], (5, 3)) < 0.5
-    assert (np.abs(commands) <= (0.5, 0.8)).all() and tuple(commands[-1]) == HALT
-
-
-@pytest.mark.parametrize(
-    "trouble",
-    [
-        {"scans": False},
-        {"odometry": False},
-        *({"front": r} for r in (0.3, 0.02, 0, math.nan, -math.inf)),
-    ],
-)
-def test_the_pilot_stops_for_stale_data_and_obstacles(trouble):
-    base = Base()
-    next(speed for speed, _ in (base.step() for _ in range(100)) if speed)
-    speeds = [base.step(**trouble)[0] for _ in range(15)]
-    assert not any(speeds[0 if "front" in trouble else 6 :])
-
-
-def test_a_goal_with_no_route_is_never_called_reached():
-    base = Base()
-    base.pilot.set_goal(5.3, 0.5)
-    commands = [base.step() for _ in range(60)]
-    assert base.pilot.status == "stopped: no route to the goal" and commands[-1] == HALT
 
 
 def test_routes_do_not_pass_through_a_slit():

@@ -17,7 +17,7 @@ from pomcp_agent.loop.runner import episode_seed, run
 from pomcp_agent.loop.simulator import Simulator
 from pomcp_agent.model import call as model
 from pomcp_agent.model.call import Call
-from pomcp_agent.model.contract import Model
+from pomcp_agent.model.contract import Model, simulated
 from pomcp_agent.model.runtime import Connection, Runtime
 from pomcp_agent.model.sparse import Matrix
 from pomcp_agent.model.tables import TableModel
@@ -189,7 +189,7 @@ def play_episode(
 
 
 def variate_for(world: Model, compile: bool = True) -> Variate | None:
-    runtime = Runtime(world, compile)
+    runtime = Runtime(simulated(world), compile)
     if isinstance(world, TableModel) and world.horizon is None:
         small = world.state_count * len(world.actions) * len(world.observations) < _MAX_CELLS
         if small and (guide := solved_guide_if_useful(runtime, timed=False)):

@@ -113,6 +113,29 @@ def replay(
 
 
 @app.command()
+def localize(
+    map: Annotated[Path, typer.Argument(help="A ROS map .yaml.", show_default=False)],
+    bag: Annotated[Path, typer.Argument(help="A ROS 1 or 2 bag.", show_default=False)],
+    out: Annotated[Path | None, _option("A pose for each scan, as TUM.", metavar="FILE")] = None,
+    start: Annotated[str | None, _option("Default: it finds itself.", metavar="X,Y,YAW")] = None,
+    reference: Annotated[Path | None, _option("True poses, as TUM.", metavar="FILE")] = None,
+    plot: Annotated[Path | None, _option("Draw the path and scans.", metavar="FILE")] = None,
+    gif: Annotated[Path | None, _option("Animate them.", metavar="FILE")] = None,
+    scan: Annotated[str | None, _option("If several fit.", metavar="TOPIC")] = None,
+    odom: Annotated[str | None, _option("If several fit.", metavar="TOPIC")] = None,
+    base: Annotated[str | None, _option("Default: the odometry's.", metavar="FRAME")] = None,
+    mount: Annotated[str | None, _option("Default: from tf.", metavar="X,Y,YAW")] = None,
+    seed: int = 0,
+    json: Json = False,
+) -> None:
+    """Localize a robot on a map from a recorded bag. It needs no ROS."""
+    from pomcp_agent.cli.localize import localize_bag
+
+    options = {"start": start, "scan": scan, "odom": odom, "base": base, "mount": mount}
+    localize_bag(map, bag, {**options, "seed": seed}, reference, out, plot, gif, json)
+
+
+@app.command()
 def info(world: World, param: Params = None, json: Json = False) -> None:
     """Show what a world holds."""
     from pomcp_agent.cli.inspect import show_info

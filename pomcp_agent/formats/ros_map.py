@@ -65,10 +65,18 @@ def _number(document: Section, key: str, value: Any) -> float:
     return float(value)
 
 
+def _image_path(document: Section) -> Path:
+    return document.path.parent / Path(str(document.get("image"))).expanduser()
+
+
+def image_of(path: Path) -> Path:
+    return _image_path(read_yaml(path.expanduser()))
+
+
 def _grey_and_opacity(document: Section) -> tuple[NDArray[np.uint8], Any]:
     from PIL import Image
 
-    path = document.path.parent / Path(str(document["image"])).expanduser()
+    path = _image_path(document)
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image = Image.open(path, formats=_IMAGE_FORMATS)
@@ -119,7 +127,10 @@ def map_from(document: Section) -> OccupancyMap:
         raise document.error("mode", unknown_name("mode", mode, _MODES))
     if not isinstance(document["origin"], list) or len(document["origin"]) != 3:
         raise document.error("origin", "origin must be [x, y, yaw]")
-    x, y, yaw = (_number(document, "origin", part) for part in document["origin"])
+    *place, turn = document["origin"]
+    # Nav2's map saver writes this for a map whose orientation was never set.
+    turn = 0 if str(turn).lower() in ("nan", "-nan") else turn
+    x, y, yaw = (_number(document, "origin", part) for part in (*place, turn))
     resolution = _number(document, "resolution", document["resolution"])
     values = _values_of_greys(document, mode)
     grey, opaque = _grey_and_opacity(document)

@@ -4,10 +4,12 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pomcp_agent.errors import PomcpError
+
+_BAG_PARTS = (".db3", ".mcap", ".bag", ".yaml", ".zstd")
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
@@ -17,6 +19,15 @@ def check_writable(path: str | os.PathLike[str]) -> None:
         raise PomcpError(f"{target}: this is a folder; give a file name")
     if not os.access(target.parent, os.W_OK):
         raise PomcpError(f"{target}: the folder {target.parent} is missing or cannot be written")
+
+
+def protect_inputs(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> None:
+    """An input that is a folder is a bag, and stands for its parts."""
+    read = [path.expanduser() for path in inputs if path and path.expanduser().exists()]
+    parts = [p for path in read if path.is_dir() for p in path.iterdir() if p.suffix in _BAG_PARTS]
+    for output in outputs:
+        if (target := output.expanduser()).exists() and any(map(target.samefile, read + parts)):
+            raise PomcpError(f"{output}: this is an input, which an output must not replace")
 
 
 def keep_earlier(path: str | os.PathLike[str]) -> None:

@@ -11,6 +11,7 @@ from pomcp_agent.bench.suite import Entry
 from pomcp_agent.bench.variates import play_episode, variate_for
 from pomcp_agent.loop.simulator import Simulator
 from pomcp_agent.model import call as requests
+from pomcp_agent.model.contract import simulated
 from pomcp_agent.model.runtime import Connection, Runtime
 from pomcp_agent.native.struct import Singles, Words
 
@@ -41,7 +42,7 @@ def _stage(entry: Entry) -> Any:
         _worlds[entry.name] = (
             world,
             Simulator(world),
-            Connection(Runtime(world), 0),
+            Connection(Runtime(simulated(world)), 0),
             variate_for(world),
         )
     return _worlds[entry.name]

@@ -78,6 +78,8 @@ class Recorder:
             "weights": weights.round(_DIGITS + 2).tolist(),
             "entropy": round(belief.entropy(), _DIGITS),
         }
+        if overlay := belief.overlay():
+            fields["overlay"] = {name: points.round(2).tolist() for name, points in overlay.items()}
         self._write(observation, reward, fields)
         self._steps += 1
 

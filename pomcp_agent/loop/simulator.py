@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from pomcp_agent.errors import PomcpError
 from pomcp_agent.model import call as requests
-from pomcp_agent.model.contract import Model
+from pomcp_agent.model.contract import Model, simulated
 from pomcp_agent.model.runtime import Connection, Runtime
 from pomcp_agent.native.layout import WORD
 from pomcp_agent.native.rng import Stream, stream_seed
@@ -19,7 +19,7 @@ class Simulator:
 
     def __init__(self, model: Model, *, seed: int | None = None, compile: bool = True) -> None:
         self.model = model
-        self.runtime = runtime = Runtime(model, compile)
+        self.runtime = runtime = Runtime(simulated(model), compile)
         self._connection = Connection(runtime, 0)
         words = runtime.state.words
         self._memory = np.zeros(2 * words + runtime.observation.words + 1, np.int64)

@@ -156,3 +156,9 @@ def declare(model: Model) -> Declaration:
         return _declare(model)
     except ModelError as error:
         raise ModelError(f"{type(model).__name__}: {error}") from None
+
+
+def simulated(model: Any) -> Model:
+    """The true world, which may hold more than the model that an agent plans with."""
+    truth: Model = model.simulated() if provides(model, "simulated") else model
+    return truth

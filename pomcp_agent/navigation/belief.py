@@ -15,28 +15,37 @@ from pomcp_agent.model import call as model
 from pomcp_agent.model.call import Call
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.native.clock import NEVER, now
-from pomcp_agent.native.jit import as_bool, inline, kernel, load, shared
+from pomcp_agent.native.jit import as_bool, inline, kernel, load
 from pomcp_agent.native.struct import Floats, Struct, Words
 from pomcp_agent.native.words import address_of, copy_words, floats_at, words_at
+from pomcp_agent.navigation import obstacles as layer
 from pomcp_agent.navigation import scan as scans
-from pomcp_agent.navigation.finding import SEEDS, SWEEPS, Finder, weigh_places
-from pomcp_agent.navigation.floor import wrapped
+from pomcp_agent.navigation import weighing
+from pomcp_agent.navigation.body import carried
+from pomcp_agent.navigation.finding import SEEDS, Finder, weigh_places
+from pomcp_agent.navigation.floor import to_metres, wrapped
+from pomcp_agent.navigation.motion import FIRST_SHIFT, FIRST_SWERVE, moved, travel
+from pomcp_agent.navigation.obstacles import Obstacles
 from pomcp_agent.navigation.pose_particles import (
     MAX_PLACES,
     PoseParticles,
     find_places,
     heaviest_place,
+    is_near,
+    pose_of,
 )
+from pomcp_agent.navigation.rerouting import find_path
 from pomcp_agent.navigation.routes import Routes
 from pomcp_agent.navigation.scan import Scan
 from pomcp_agent.navigation.task import GOAL, HEADING, PLACE, STOP, X, Y
 from pomcp_agent.navigation.tracking import Tracker, track, wanted_count
+from pomcp_agent.navigation.weighing import SWEEPS
 
 _DEFAULT_PARTICLES, MAX_PARTICLES = 5000, 10_000_000
 _LEAST_PARTICLES, _FIRST_PARTICLES = 100, 2000
 _FINDING_SHARE = 0.15  # of the budget, beyond the spare time
-_NOTED = ("lost", "sweeps", "usual_misses")
 _STEPS_LEFT = 5  # the word of a state
+_ESTIMATE_SHARE = 0.6  # of the heaviest place's weight, above which the anchor is the estimate
 
 
 class PoseEstimate(NamedTuple):
@@ -50,6 +59,7 @@ class _Filter(Struct):
     support: WeightedStates
     finder: Finder
     routes: Routes
+    obstacles: Obstacles
     template: Words  # the words of a state that the filter does not track
     evidence: Floats
     limit: int  # particles; the arrays have more room, for new places
@@ -58,7 +68,7 @@ class _Filter(Struct):
 
 
 @inline
-def _is_blocked(scan: Scan, distance: float) -> bool:
+def _is_blocked(scan: Scan, distance: float, radius: float) -> bool:
     """Whether the scan itself shows something in the way, be it on the map or not."""
     body, size, blocked = scan.body, scan.floor.resolution, False
     for point in range(scan.hits):
@@ -66,35 +76,63 @@ def _is_blocked(scan: Scan, distance: float) -> bool:
             body.mount_x + size * scan.ahead[point],
             body.mount_y + size * scan.left[point],
         )
-        blocked |= abs(left) < 0.7 * body.radius and 0 < ahead < distance + 0.7 * body.radius
+        blocked |= abs(left) < radius and 0 < ahead < distance + radius
     return blocked
 
 
 @inline
-def _summarise(poses: PoseParticles, moments: Floats) -> None:
-    number = heaviest_place(poses)
-    place, total = poses.places[number], 0.0
-    xx = xy = xt = yy = yt = tt = 0.0
-    for particle in poses.particles[: poses.count]:
-        total += particle.weight
-        if particle.place == number:
-            x, y = particle.x - place.x, particle.y - place.y
-            t, weight = wrapped(particle.heading - place.heading), particle.weight
-            xx, xy, xt = xx + weight * x * x, xy + weight * x * y, xt + weight * x * t
-            yy, yt, tt = yy + weight * y * y, yt + weight * y * t, tt + weight * t * t
+def _summarise(filter: _Filter) -> None:
+    poses, moments = filter.finder.tracker.poses, filter.moments
+    place, anchor = poses.places[heaviest_place(poses)], poses.places[filter.obstacles.anchor]
+    place = anchor if anchor.weight > _ESTIMATE_SHARE * place.weight else place
+    xx, xy, xt, yy, yt, tt = place.xx, place.xy, place.xt, place.yy, place.yt, place.tt
     for cell, moment in enumerate((xx, xy, xt, xy, yy, yt, xt, yt, tt)):
-        moments[3 + cell] = moment / place.weight
-    moments[0], moments[1], moments[2] = place.x, place.y, place.heading
-    moments[12] = place.weight / total
+        moments[3 + cell] = moment
+    moments[0], moments[1], moments[2] = pose_of(place)
+    moments[12] = weighing.probability(filter.finder.evidence, place)
 
 
 @inline
-def _allow(filter: _Filter, support: WeightedStates) -> None:
-    scan = filter.finder.tracker.scan
+def _allow(filter: _Filter, support: WeightedStates, current: bool) -> None:
+    """Unless the obstacles are `current`, the scan alone has to keep the robot clear."""
+    scan, evidence = filter.finder.tracker.scan, filter.finder.evidence
+    body = scan.body
     for action in range(STOP):
-        distance = scan.body.advances[action]
-        support.allowed[action] = not (distance and _is_blocked(scan, distance))
-    support.allowed[STOP] = not (filter.finder.lost and filter.finder.sweeps < SWEEPS)
+        distance, farthest = (
+            body.advances[action],
+            body.advances[action] * (1 + 3.5 * body.distance_noise),
+        )
+        if distance and current:
+            seen = layer.is_in_the_way(filter.obstacles, scan, farthest)
+            support.allowed[action] = not (seen or _is_blocked(scan, distance, 0.7 * body.radius))
+        else:
+            support.allowed[action] = not (distance and _is_blocked(scan, farthest, body.radius))
+    support.allowed[STOP] = not (evidence.lost and evidence.sweeps < SWEEPS)
+
+
+@kernel
+def _move_anchor(filter: _Filter, ahead: float, left: float, turn: float) -> None:
+    """It stays with its place while that is credible. If the place is gone, so are the points."""
+    obstacles, poses, anchor = filter.obstacles, filter.finder.tracker.poses, -1
+    x, y, heading = moved(obstacles.x, obstacles.y, obstacles.heading, ahead, left, turn)
+    places, heaviest = poses.places[: poses.place_count], heaviest_place(poses)
+    for number, place in enumerate(places):
+        if is_near(place, x, y, heading, 2.0) and (
+            anchor < 0 or place.weight > places[anchor].weight
+        ):
+            anchor = number
+    if anchor < 0:
+        anchor, obstacles.count = heaviest, 0
+    elif places[anchor].weight < layer.ANCHOR_SHARE * places[heaviest].weight:
+        layer.carry(obstacles, pose_of(places[anchor]), pose_of(places[heaviest]))
+        anchor = heaviest
+    obstacles.anchor = obstacles.wanted_anchor = anchor
+    target = pose_of(places[anchor])
+    obstacles.x, obstacles.y, obstacles.heading = target
+    for number, place in enumerate(places):
+        x, y, heading = carried((0.0, 0.0, 0.0), pose_of(place), target)
+        for part, value in enumerate((x, y, math.cos(heading), math.sin(heading))):
+            obstacles.frames[4 * number + part] = value
 
 
 @kernel
@@ -109,8 +147,9 @@ def _publish(filter: _Filter) -> None:
         floats_at(state)[HEADING], words_at(state)[PLACE] = particle.heading, particle.place
         support.weights[index] = particle.weight
     publish(support, filter.call, as_bool(False))
-    _summarise(poses, filter.moments)
-    _allow(filter, support)
+    _summarise(filter)
+    layer.stamp(filter.obstacles, filter.finder.tracker.scan.body.radius)
+    _allow(filter, support, True)
 
 
 @inline
@@ -135,9 +174,10 @@ def _adopt(filter: _Filter, count: int) -> None:
         particle.weight = support.weights[index]
     copy_words(address_of(filter.template, 0), state_at(support, 0), support.words)
     filter.template[GOAL] = min(max(filter.template[GOAL], 0), filter.routes.goals - 1)
-    filter.template[_STEPS_LEFT], poses.count, finder.tracker.occupied_bins = NEVER, count, count
+    filter.template[_STEPS_LEFT], poses.count = NEVER, count
     finder.views_left, finder.tracker.scan.hits = 0, 0
     find_places(poses)
+    _move_anchor(filter, 0.0, 0.0, 0.0)
     _publish(filter)
 
 
@@ -165,38 +205,39 @@ def _wanted_count(tracker: Tracker) -> int:
 
 @kernel
 def _update(filter: _Filter, observed: bool, count: int, deadline: int) -> bool:
-    finder, began = filter.finder, now()
+    finder, obstacles, began = filter.finder, filter.obstacles, now()
+    scan, motion = finder.tracker.scan, finder.tracker.motion
+    if obstacles.anchor != obstacles.wanted_anchor < finder.tracker.poses.place_count:
+        wanted = pose_of(finder.tracker.poses.places[obstacles.wanted_anchor])
+        layer.carry(obstacles, (obstacles.x, obstacles.y, obstacles.heading), wanted)
+        obstacles.x, obstacles.y, obstacles.heading = wanted
     _take_scan(filter, observed)
-    track(finder.tracker, count)
-    find_places(finder.tracker.poses)
+    track(finder.tracker, count, deadline)
     filter.tracking_ns = now() - began
     displaced = weigh_places(finder, deadline - filter.tracking_ns // 4)
+    obstacles.count *= not displaced
+    obstacles.odometer += travel(motion)
+    _move_anchor(filter, motion.ahead, motion.left, motion.turn)
+    if scan.usable >= scans.LEAST_BEAMS:
+        scans.classify(scan, obstacles.x, obstacles.y, obstacles.heading)
+        layer.take_scan(obstacles, scan)
     _publish(filter)
     return displaced
-
-
-@shared
-def _moved(
-    x: float, y: float, heading: float, ahead: float, left: float, turn: float
-) -> tuple[float, float, float]:
-    cos, sin = math.cos(heading), math.sin(heading)
-    turned = (heading + turn + math.pi) % math.tau - math.pi
-    return x + cos * ahead - sin * left, y + sin * ahead + cos * left, turned
 
 
 @kernel
 def _reckon(filter: _Filter, stand_in: WeightedStates, observed: bool) -> None:
     """Dead reckoning. The scan still says which ways are blocked."""
-    tracker = filter.finder.tracker
+    motion = filter.finder.tracker.motion
     _take_scan(filter, observed)
     for index in range(stand_in.count):
         pose = floats_at(state_at(stand_in, index))
-        pose[X], pose[Y], pose[HEADING] = _moved(
-            pose[X], pose[Y], pose[HEADING], tracker.ahead, tracker.left, tracker.turn
+        pose[X], pose[Y], pose[HEADING] = moved(
+            pose[X], pose[Y], pose[HEADING], motion.ahead, motion.left, motion.turn
         )
         words_at(state_at(stand_in, index))[GOAL] = filter.template[GOAL]
     publish(stand_in, filter.call, as_bool(False))
-    _allow(filter, stand_in)
+    _allow(filter, stand_in, False)
 
 
 class PoseBelief(Belief):
@@ -217,12 +258,18 @@ class PoseBelief(Belief):
             PoseParticles(limit + MAX_PLACES * SEEDS), Scan(world.floor, world.body), call.rng
         )
         self._finder = Finder(self._tracker, world.range_table)
+        self._weighing = self._finder.evidence
+        searched: Any = runtime.for_search.model
+        self._obstacles: Obstacles = searched.seen
+        self._obstacles.budget = budget
+        self._angles: Floats | None = None
         self._fixed = particles is not None
         self._filter = _Filter(
             call=call,
             support=self._posterior,
             finder=self._finder,
             routes=world.routes,
+            obstacles=self._obstacles,
             template=np.zeros(runtime.state.words, np.int64),
             evidence=np.zeros(runtime.observation.words),
             limit=limit,
@@ -232,40 +279,121 @@ class PoseBelief(Belief):
     @property
     def lost(self) -> bool:
         """Whether it is still looking through the map for places that fit the scan."""
-        return bool(self._finder.lost)
+        return bool(self._weighing.lost)
 
     @property
     def searching(self) -> bool:
         """Whether more scans would help even if the robot stood still."""
-        return self._finder.views_left > 0 or (self.lost and self._finder.sweeps < SWEEPS)
+        unsure = self._weighing.challenge or (self.lost and self._weighing.sweeps < SWEEPS)
+        return bool(self._finder.views_left > 0 or unsure)
+
+    @property
+    def to_blockage(self) -> float:
+        """Metres along the last route to what shuts every way; inf if some way is open."""
+        return min((router.to_blockage for router in self._obstacles.routers[:1]), default=math.inf)
+
+    @property
+    def blocked(self) -> bool:
+        """Whether the last plan found no way round the obstacles."""
+        return self.to_blockage < math.inf
+
+    def obstacles(self) -> Floats:
+        """(points, 2): where scans show things that the map does not."""
+        points = self._obstacles.points[: self._obstacles.count]
+        points = points[points["sightings"] >= layer.CONFIRMED]
+        return np.column_stack((points["x"], points["y"]))
+
+    def route(self) -> Floats:
+        """(points, 2): the way that the last plan follows, from the robot on."""
+        if not self._obstacles.routers:
+            return np.zeros((0, 2))
+        router, seen = self._obstacles.routers[0], self._obstacles
+        if not seen.stamped:
+            find_path(router, router.destination, seen.x, seen.y, NEVER)
+        rows, columns = np.divmod(router.path[: router.length][::-1], seen.grid.width)
+        return np.column_stack(to_metres(seen.grid, columns + 0.5, rows + 0.5))  # type: ignore[arg-type]
+
+    def scan_points(self) -> Floats:
+        """(points, 2): where the latest scan's returns lie, seen from the estimate."""
+        scan, (x, y, heading) = self._tracker.scan, self.estimate().pose
+        ends = (scan.ahead + 1j * scan.left)[: scan.hits] * scan.floor.resolution
+        ends = (ends + complex(self._body.mount_x, self._body.mount_y)) * np.exp(1j * heading)
+        return np.column_stack((x + ends.real, y + ends.imag)).astype(np.float64)
+
+    def expected_ranges(self) -> Floats:
+        """What the map would give for the latest scan's beams, at the estimate."""
+        ranges = np.zeros(len(self._body.angles))
+        scans.expect(self._tracker.scan, *self.estimate().pose, ranges)
+        return ranges
+
+    def overlay(self) -> dict[str, Floats]:
+        route = self.route()
+        route = np.r_[route[:-1:4], route[-1:]]
+        return {"scan": self.scan_points(), "obstacles": self.obstacles(), "route": route}
+
+    def aim(self, angles: Floats) -> None:
+        """The beams of the scans that follow have these angles, if they come with a `control`."""
+        self._angles = np.array(angles, np.float64).reshape(len(self._body.angles))
 
     def estimate(self) -> PoseEstimate:
         """The likeliest place alone, never a mean of two."""
         moments = self._filter.moments.copy()
         for step in self._backlog:
-            moments[:3] = _moved(moments[0], moments[1], moments[2], *self._motion(step))
+            moments[:3] = moved(moments[0], moments[1], moments[2], *self._motion(step))
         return PoseEstimate(moments[:3], moments[3:12].reshape(3, 3), float(moments[12]))
 
+    def _learned(self) -> dict[str, tuple[Any, float]]:
+        """What the filter knows beyond its states: who holds each, and its first value."""
+        evidence, motion = self._weighing, self._tracker.motion
+        return {
+            "lost": (evidence, False),
+            "tracking": (evidence, False),
+            "sweeps": (evidence, 0),
+            "challenge": (evidence, 0),
+            "elsewhere": (evidence, 0.0),
+            "usual_misses": (evidence, self._body.outliers / 2 + 0.01),
+            "usual_silences": (evidence, weighing.FIRST_SILENCES),
+            "shift_variance": (motion, max(FIRST_SHIFT, self._body.distance_noise**2)),
+            "swerve_variance": (motion, max(FIRST_SWERVE, self._body.turn_noise**2)),
+            "usual_variance": (evidence, 0.0),
+        }
+
+    def _learn(self, notes: dict[str, Any]) -> None:
+        for name, (holder, first) in self._learned().items():
+            setattr(holder, name, notes.get(name, first))
+        self._tracker.scan.silence_weight = weighing.silence_weight(self._weighing.usual_silences)
+
     def notes(self) -> dict[str, Any]:
-        grid = self._grid
+        grid, seen = self._grid, self._obstacles
         digest = zlib.crc32(np.ascontiguousarray(grid.cells).data)
         place = f"{digest:08x} at {np.round([grid.resolution, *grid.origin], 5).tolist()}"
-        return {"map": place} | {name: getattr(self._finder, name) for name in _NOTED}
+        learned = {name: getattr(holder, name) for name, (holder, _) in self._learned().items()}
+        points = seen.points[["x", "y", "sightings"]][: seen.count].tolist()
+        return {
+            "map": place,
+            "obstacles": points,
+            "anchor": (seen.x, seen.y, seen.heading),
+        } | learned
 
     def resume(self, rows: Words, weights: Floats, notes: dict[str, Any]) -> None:
         if notes.get("map") != self.notes()["map"]:
             raise PomcpError("the belief is of another map")
         super().resume(rows, weights, notes)
-        for name in _NOTED:
-            setattr(self._finder, name, notes[name])
-        self._posterior.allowed[STOP] = not (self.lost and self._finder.sweeps < SWEEPS)
+        self._learn(notes)
+        seen, points = self._obstacles, notes.get("obstacles", [])[: layer.MAX_POINTS]
+        seen.points[: len(points)] = [(*point, seen.odometer, 1) for point in points] or 0
+        seen.count, (seen.x, seen.y, seen.heading) = len(points), notes.get("anchor", (0, 0, 0))
+        _move_anchor(self._filter, 0.0, 0.0, 0.0)
+        _publish(self._filter)
 
     def load_kernels(self) -> None:
         super().load_kernels()
         load(_reckon, self._filter, self._stand_in, True)
+        load(scans.aim, self._tracker.scan, self._body.angles)
 
     def _check_control(self, control: Any) -> Floats:
-        return self._read_control(control, 3, "(ahead, left, turn)")
+        motion = self._read_control(control, 3, "(ahead, left, turn)")
+        return motion if self._angles is None else np.concatenate((motion, self._angles))
 
     def _motion(self, step: Step) -> tuple[float, float, float]:
         if step.control is None:
@@ -274,20 +402,23 @@ class PoseBelief(Belief):
 
     def _load(self, step: Step) -> bool:
         """Returns whether a scan came."""
-        tracker = self._tracker
-        tracker.ahead, tracker.left, tracker.turn = self._motion(step)
-        tracker.measured = step.control is not None
+        motion = self._tracker.motion
+        motion.ahead, motion.left, motion.turn = self._motion(step)
+        motion.measured = step.control is not None
+        if step.control is not None and len(step.control) > 3:
+            scans.aim(self._tracker.scan, step.control[3:])
         if step.observation is not None:
             self._filter.evidence[:] = step.observation[:-1].view(np.float64)
         return step.observation is not None
 
-    def _advance_stand_in(self, step: Step) -> None:
+    def _advance_stand_in(self, step: Step) -> bool:
         _reckon(self._filter, self._stand_in, self._load(step))
+        return True
 
     def _start(self, step: Step) -> None:
-        finder = self._finder
-        finder.lost, finder.cursor, finder.sweeps = not self._knows_start, 0, 0
-        finder.usual_misses = self._body.outliers + 0.01
+        self._learn({"lost": not self._knows_start})
+        self._finder.cursor = self._obstacles.count = 0
+        self._obstacles.episode += 1
         self._connection.run(_draw_prior, self._filter, min(self._filter.limit, _FIRST_PARTICLES))
         if step.observation is not None:
             deadline = start_deadline(self._budget)
@@ -318,5 +449,7 @@ class PoseBelief(Belief):
             raise PomcpError("a pose must be finite")
         states, weights = self._thinned(states, weights, self._filter.limit, self._sampler.random())
         self._posterior.states[: states.size] = states.ravel()
-        self._posterior.weights[: len(states)], self._finder.lost = weights, False
+        self._posterior.weights[: len(states)] = weights
+        self._weighing.lost = self._weighing.tracking = False
+        self._weighing.elsewhere = self._obstacles.count = 0
         _adopt(self._filter, len(states))

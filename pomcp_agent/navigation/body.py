@@ -19,6 +19,7 @@ class Body(Plain):
     max_range: float
     range_noise: float
     outliers: float
+    dropped_beams: float
     mount_x: float
     mount_y: float
     angles: Floats  # (beams), from the robot's heading

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pomcp_agent.errors import ModelError
 from pomcp_agent.formats.ros_map import OccupancyMap
 from pomcp_agent.native.jit import shared
-from pomcp_agent.native.struct import Plain, Singles
+from pomcp_agent.native.struct import Flags, Plain, Singles
 
 _BLOCKING = 50  # cells from this value up, and unknown ones, stop the robot and its rays
 _BORDER = 0.6  # metres of wall around the free cells, so that no lookup or ray leaves the grid
@@ -18,6 +18,7 @@ class Floor(Plain):
     """The free part of a map. (u, v) are its own coordinates, in cells."""
 
     clearance: Singles  # (height * width): metres to the nearest wall, negative inside one
+    solid: Flags  # (height * width): occupied or off the map, and not merely unknown
     width: int
     height: int
     resolution: float
@@ -37,12 +38,15 @@ class Floor(Plain):
             raise ModelError("the map has no free cell; check `negate` and `free_thresh`")
         rows, columns = (np.flatnonzero(free.any(axis=axis)) for axis in (1, 0))
         border = min(math.ceil(_BORDER / size), 100) + 2
-        free = np.pad(free[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], border)
+        part = np.s_[rows[0] : rows[-1] + 1 + 2 * border, columns[0] : columns[-1] + 1 + 2 * border]
+        free = np.pad(free, border)[part]
+        solid = np.pad(grid.cells >= _BLOCKING, border, constant_values=True)[part]
         outside, inside = (ndimage.distance_transform_edt(part) for part in (free, ~free))
         (x, y, yaw), right, up = grid.origin, columns[0] - border, rows[0] - border
         cos, sin = math.cos(yaw), math.sin(yaw)
         return cls(
             clearance=(np.where(free, outside - 0.5, 0.5 - inside) * size).astype("f4").ravel(),
+            solid=solid.astype(np.uint8).ravel(),
             width=free.shape[1],
             height=free.shape[0],
             resolution=size,
@@ -52,6 +56,18 @@ class Floor(Plain):
             yaw=yaw,
             cos=cos,
             sin=sin,
+        )
+
+    def blank(self, spacing: float, width: int, height: int, clearance: float) -> "Floor":
+        """An empty grid with the same corner."""
+        return Floor(
+            clearance=np.full(width * height, clearance, np.float32),
+            solid=np.zeros(width * height, np.uint8),
+            width=width,
+            height=height,
+            resolution=spacing,
+            per_metre=1 / spacing,
+            **{name: getattr(self, name) for name in ("x", "y", "yaw", "cos", "sin")},
         )
 
     def sampled(self, spacing: float) -> NDArray[np.float32]:
@@ -91,9 +107,18 @@ def clamped(position: float, highest: float) -> float:
 
 
 @shared
+def cell_at(floor: Floor, u: float, v: float) -> int:
+    return int(clamped(v, floor.height - 1.0)) * floor.width + int(clamped(u, floor.width - 1.0))
+
+
+@shared
 def cell_clearance(floor: Floor, u: float, v: float) -> float:
-    column, row = int(clamped(u, floor.width - 1.0)), int(clamped(v, floor.height - 1.0))
-    return floor.clearance[np.uint64(row * floor.width + column)]
+    return floor.clearance[np.uint64(cell_at(floor, u, v))]
+
+
+@shared
+def is_solid(floor: Floor, u: float, v: float) -> bool:
+    return floor.solid[np.uint64(cell_at(floor, u, v))] != 0
 
 
 @shared

@@ -9,13 +9,17 @@ from numpy.typing import NDArray
 from pomcp_agent.native.jit import inline, kernel
 from pomcp_agent.native.struct import Struct, allocate
 from pomcp_agent.navigation.floor import wrapped
+from pomcp_agent.navigation.scan import Scan
 
 MAX_PLACES = 64
 REST = MAX_PLACES  # the place of the particles for which there was none left
 PLACE_METRES, PLACE_RADIANS = 0.6, 0.45
 _POSE = [("x", "f8"), ("y", "f8"), ("heading", "f8"), ("weight", "f8")]
 PARTICLE = np.dtype([*_POSE, ("place", "i8")])
-PLACE = np.dtype([*_POSE, ("misses", "i8"), ("scratch", "f8")])
+_COVARIANCE = [(name, "f8") for name in ("xx", "xy", "xt", "yy", "yt", "tt")]
+_FIT = [(name, "f8") for name in ("contradictions", "fits", "shorts", "far_shorts", "silences")]
+# `origin` is the place in which its heaviest particle was before.
+PLACE = np.dtype([*_POSE, *_COVARIANCE, *_FIT, ("origin", "i8"), ("scratch", "f8")])
 
 
 class PoseParticles(Struct):
@@ -40,6 +44,12 @@ def is_near(pose: Any, x: float, y: float, heading: float, share: float) -> bool
     )
 
 
+@inline
+def note_fit(place: Any, scan: Scan) -> None:
+    place.contradictions, place.fits, place.silences = scan.contradictions, scan.fits, scan.silences
+    place.shorts, place.far_shorts = scan.shorts, scan.far_shorts
+
+
 @kernel
 def find_places(poses: PoseParticles) -> None:
     """Each forms around the heaviest particle that has none. Particles end up place by place."""
@@ -51,25 +61,35 @@ def find_places(poses: PoseParticles) -> None:
             if particles[index].weight > most:
                 heaviest, most = index, particles[index].weight
         x, y, heading = particles[heaviest].x, particles[heaviest].y, particles[heaviest].heading
-        east = north = turn = total = 0.0
+        place = poses.places[number]
+        place.origin = particles[heaviest].place
+        east = north = turn = total = xx = xy = xt = yy = yt = tt = 0.0
         for index in range(begin, poses.count):
             particle = particles[index]
-            if number == REST or index == heaviest or is_near(particle, x, y, heading, 1.0):
+            dx, dy, dt = particle.x - x, particle.y - y, wrapped(particle.heading - heading)
+            near = dx * dx + dy * dy < PLACE_METRES**2 and abs(dt) < PLACE_RADIANS
+            if near or number == REST or index == heaviest:
                 weight, particle.place = particle.weight + 1e-300, number
-                east, north = east + weight * particle.x, north + weight * particle.y
-                turn, total = turn + weight * wrapped(particle.heading - heading), total + weight
+                wx, wy, wt = weight * dx, weight * dy, weight * dt
+                east, north, turn, total = east + wx, north + wy, turn + wt, total + weight
+                xx, xy, xt = xx + wx * dx, xy + wx * dy, xt + wx * dt
+                yy, yt, tt = yy + wy * dy, yt + wy * dt, tt + wt * dt
                 if index != begin:
                     poses.spares[0] = particles[begin]
                     particles[begin], particles[index] = particle, poses.spares[0]
                 begin += 1
-        place = poses.places[number]
-        place.x, place.y, place.heading = (
-            east / total,
-            north / total,
-            wrapped(heading + turn / total),
-        )
+        east, north, turn = east / total, north / total, turn / total
+        place.x, place.y, place.heading = x + east, y + north, wrapped(heading + turn)
+        place.xx, place.xy = xx / total - east * east, xy / total - east * north
+        place.xt, place.yy = xt / total - east * turn, yy / total - north * north
+        place.yt, place.tt = yt / total - north * turn, tt / total - turn * turn
         place.weight, number = total, number + 1
     poses.place_count = min(number, MAX_PLACES)
+
+
+@inline
+def pose_of(place: Any) -> tuple[float, float, float]:
+    return place.x, place.y, place.heading
 
 
 @inline

@@ -8,7 +8,7 @@ from pomcp_agent.native.jit import inline, kernel
 from pomcp_agent.native.simd import BYTE_CAP, BYTE_LANES, capped_distances
 from pomcp_agent.native.struct import Flags, Floats, Plain, Struct, Words
 from pomcp_agent.native.words import address_of
-from pomcp_agent.navigation.body import Body, Pose
+from pomcp_agent.navigation.body import Body, Pose, scanner_at
 from pomcp_agent.navigation.floor import Floor, cast, to_metres
 from pomcp_agent.navigation.scan import Scan
 
@@ -75,13 +75,23 @@ class Query(Struct):
 
 
 @inline
+def _is_telling(scan: Scan, beam: int) -> bool:
+    """A missing return between two returns is more likely a dropped beam than an opening."""
+    ranges, reach = scan.ranges, scan.body.max_range
+    alone = ranges[max(beam - 1, 0)] < reach or ranges[min(beam + 1, len(ranges) - 1)] < reach
+    return ranges[beam] < reach or (ranges[beam] > 0 and not alone)
+
+
+@inline
 def pose_query(query: Query, range_table: RangeTable, scan: Scan) -> None:
-    query.count, seen = 0, 0
+    query.count, seen, usable = 0, 0, 0
     for beam in range(len(scan.ranges)):
-        if scan.ranges[beam] > 0:
+        usable += _is_telling(scan, beam)
+    for beam in range(len(scan.ranges)):
+        if _is_telling(scan, beam):
             seen += 1
-            if seen * min(MAX_MATCHED, scan.usable) // scan.usable > query.count:
-                turns = scan.body.angles[beam] / math.tau
+            if seen * min(MAX_MATCHED, usable) // usable > query.count:
+                turns = scan.angles[beam] / math.tau
                 query.directions[query.count] = math.floor(turns * DIRECTIONS + 0.5) % DIRECTIONS
                 query.ranges[query.count] = int(
                     min(scan.ranges[beam], range_table.reach) / range_table.unit + 0.5
@@ -98,6 +108,18 @@ def score_view(range_table: RangeTable, query: Query, view: int, scores: Flags, 
         query.count,
         address_of(scores, first),
     )
+
+
+@inline
+def score_pose(range_table: RangeTable, query: Query, scan: Scan, pose: Pose) -> int:
+    """The score that a pose would have as a view, which is never quite so well placed."""
+    u, v, _, _ = scanner_at(scan.floor, scan.body, pose[0], pose[1], pose[2])
+    score = 0.0
+    for beam in range(query.count):
+        angle = pose[2] - scan.floor.yaw + query.directions[beam] * (math.tau / DIRECTIONS)
+        distance = cast(scan.floor, u, v, math.cos(angle), math.sin(angle), range_table.reach)
+        score += min(abs(distance / range_table.unit - query.ranges[beam]) + 1, CAP)
+    return int(score)
 
 
 @inline

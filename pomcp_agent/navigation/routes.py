@@ -7,15 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pomcp_agent.errors import ModelError
-from pomcp_agent.native.jit import inline, kernel, shared
-from pomcp_agent.native.struct import Flags, Floats, Plain, Singles, Words
+from pomcp_agent.native.jit import shared
+from pomcp_agent.native.struct import Floats, Plain, Singles, Words
 from pomcp_agent.navigation.floor import Floor, blend, clearance_at, to_cells, to_metres, wrapped
+from pomcp_agent.navigation.marching import FAR, march
 
 GOALS, _DESTINATIONS = 24, 36
-FAR = 10_000.0
 _SPACING, _MAX_CELLS = 0.1, 1_000_000
 _ELBOW_ROOM = 0.5  # metres beyond the radius, within which driving is dearer
-_NEAR_ENOUGH, _FRINGE_PRICE = 0.2, 12.0
+NEAR_ENOUGH, _FRINGE_PRICE = 0.2, 12.0
+_ARRIVING = 0.35
 _STEPS_PER_METRE, _STEPS_PER_RADIAN = 1.5, 1.3
 
 
@@ -26,6 +27,8 @@ class Routes(Plain):
     width: int
     height: int
     goals: int
+    goal_heading: float  # NaN if any will do
+    prices: Singles  # (height * width): of crossing a cell; FAR where the robot cannot be
     costs: Singles  # (destinations * height * width): metres, counted dearer near walls
     lengths: Singles  # (goals * height * width): metres by the shortest path
     xs: Floats  # (destinations)
@@ -33,63 +36,24 @@ class Routes(Plain):
     starts: Words  # the cells from which the destinations can be reached
 
 
-@inline
-def _sink(heap: Words, count: int, entry: int) -> None:
-    hole = 0
-    while 2 * hole + 1 < count:
-        child = 2 * hole + 1
-        child += heap[child + 1] < heap[child]
-        if heap[child] >= entry:
-            break
-        heap[hole], hole = heap[child], child
-    heap[hole] = entry
-
-
-@inline
-def _push(heap: Words, hole: int, entry: int) -> None:
-    while hole and heap[(hole - 1) >> 1] > entry:
-        heap[hole], hole = heap[(hole - 1) >> 1], (hole - 1) >> 1
-    heap[hole] = entry
-
-
-@kernel
-def _march(
-    prices: Singles, width: int, source: int, costs: Singles, settled: Flags, heap: Words
-) -> None:
-    """Sethian's fast marching. `settled` enters set for the cells that cannot be crossed."""
-    costs[source], heap[0], count = 0.0, source, 1
-    while count:
-        cell, count = heap[0] & 0xFFFFFF, count - 1
-        _sink(heap, count, heap[count])
-        if settled[cell]:
-            continue
-        settled[cell] = 1
-        for near in (cell - 1, cell + 1, cell - width, cell + width):
-            if settled[near]:
-                continue
-            across = min(costs[near - 1], costs[near + 1])
-            along, price = min(costs[near - width], costs[near + width]), prices[near]
-            gap, cost = abs(across - along), min(across, along) + price
-            if gap < price:
-                cost = 0.5 * (across + along + math.sqrt(2 * price * price - gap * gap))
-            if cost < costs[near] - 1e-4:
-                costs[near] = cost
-                _push(heap, count, int(cost * 1e4) << 24 | near)
-                count += 1
+@shared
+def crowded_price(crowding: Any) -> Any:
+    """Of a metre, from a crowding of 0 in the open to 1 where the robot just fits."""
+    return 1 + 2 * crowding**2 + 6 * crowding**8
 
 
 def _field(prices: Any, reachable: NDArray[np.bool_], source: int, fringe: Any = None) -> Singles:
     """`fringe` lists cells too near a wall, the reachable cell beside each, and what it adds."""
     field, heap = np.full(prices.size, FAR, np.float32), np.empty(4 * prices.size + 2, np.int64)
     settled = (~reachable).ravel().view(np.uint8)
-    _march(prices.astype(np.float32).ravel(), prices.shape[1], source, field, settled, heap)
+    march(prices.astype(np.float32).ravel(), prices.shape[1], source, 0.0, field, settled, heap)
     if fringe:
         field[fringe[0]] = field[fringe[1]] + fringe[2]
     return field
 
 
 def _goal_cell(floor: Floor, radius: float, goal: Floats, spacing: float, regions: Words) -> int:
-    u, v = to_cells(floor, *goal)
+    u, v = to_cells(floor, *goal[:2])
     named = f"the goal ({goal[0]:g}, {goal[1]:g})"
     if (room := clearance_at(floor, u, v)) <= 0:
         raise ModelError(f"{named} lies in a wall, in unknown space or off the map")
@@ -141,11 +105,11 @@ def plan_routes(floor: Floor, radius: float, goal: Floats | None, start: Floats 
     beside = np.ravel_multi_index(tuple(beside.reshape(2, -1)[:, edge]), room.shape)
     fringe = edge, beside, _FRINGE_PRICE * spacing * apart.flat[edge]
     crowding = np.clip(1 - (room - radius) / _ELBOW_ROOM, 0, 1)
-    prices = (1 + 2 * crowding**2 + 6 * crowding**8) * spacing
+    prices = crowded_price(crowding) * spacing
     sources, costs = list(goals), []
     for cell in goals:  # getting near is enough, so a goal by a wall must not seem dear
         row, column = divmod(cell, room.shape[1])
-        reach, eased = math.ceil(_NEAR_ENOUGH / spacing), np.array(prices)
+        reach, eased = math.ceil(NEAR_ENOUGH / spacing), np.array(prices)
         square = np.s_[
             max(row - reach, 0) : row + reach + 1, max(column - reach, 0) : column + reach + 1
         ]
@@ -161,13 +125,15 @@ def plan_routes(floor: Floor, radius: float, goal: Floats | None, start: Floats 
     centres = (np.array([columns, rows]) + 0.5) * spacing * floor.per_metre
     xs, ys = np.array(to_metres(floor, *centres))
     if goal is not None:
-        xs[0], ys[0] = goal
+        xs[0], ys[0] = goal[:2]
     even = np.full_like(room, spacing)
     return Routes(
         spacing=spacing,
         width=room.shape[1],
         height=room.shape[0],
         goals=len(goals),
+        goal_heading=goal[2] if goal is not None and len(goal) == 3 else math.nan,
+        prices=np.where(reachable, prices, FAR).astype(np.float32).ravel(),
         costs=np.concatenate(costs),
         lengths=np.concatenate([_field(even, reachable, goal) for goal in goals]),
         xs=xs,
@@ -188,11 +154,20 @@ def cost_and_way(
 
 
 @shared
+def steps_for(routes: Routes, destination: int, cost: float, way: float, heading: float) -> float:
+    """Roughly how many actions it takes to get there."""
+    turning = abs(wrapped(way - heading)) * min(cost, 1.0)
+    if destination == 0 and not math.isnan(routes.goal_heading):
+        # Far off, the last turn counts as the largest, so that coming near never seems a loss.
+        arrived = min(max((_ARRIVING - cost) / (_ARRIVING - NEAR_ENOUGH), 0.0), 1.0)
+        last = abs(wrapped(routes.goal_heading - heading))
+        turning += arrived * (last - turning) + (1 - arrived) * math.pi
+    return _STEPS_PER_METRE * cost + _STEPS_PER_RADIAN * turning
+
+
+@shared
 def steps_to(
     floor: Floor, routes: Routes, destination: int, x: float, y: float, heading: float
 ) -> float:
-    """Roughly how many actions it takes to get there."""
     cost, way = cost_and_way(floor, routes, destination, x, y)
-    return _STEPS_PER_METRE * cost + _STEPS_PER_RADIAN * abs(wrapped(way - heading)) * min(
-        cost, 1.0
-    )
+    return steps_for(routes, destination, cost, way, heading)

@@ -1,6 +1,7 @@
 """What the robot can do, and what reaching the goal is worth."""
 
 import math
+from typing import NamedTuple
 
 from pomcp_agent.native.jit import shared
 from pomcp_agent.native.struct import Plain
@@ -22,8 +23,20 @@ X, Y, HEADING, GOAL, PLACE = range(5)
 _PATIENCE = 100.0
 
 
+class State(NamedTuple):
+    x: float
+    y: float
+    heading: float
+    goal: int = 0  # an index into `goals`
+    place: int = 0  # states of the belief that lie together share one
+    steps_left: int = 1 << 40
+    collided: bool = False
+    stopped: bool = False
+
+
 class Task(Plain):
     tolerance: float
+    heading_tolerance: float
     reward: float
     wrong_stop_cost: float
     discount: float

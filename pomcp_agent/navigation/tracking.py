@@ -1,55 +1,94 @@
-"""One step of the particle filter over poses: resample, move, and weigh by the likelihood field."""
+"""One step of the particle filter over poses.
+
+With a scan, each place is predicted as a Gaussian and matched, and its particles are drawn round
+the match and weighed: a Gaussian particle filter (Kotecha and Djuric, 2003) with a scan-matched
+proposal (Grisetti, Stachniss and Burgard, 2007). Without one, particles are resampled and moved.
+"""
 
 import math
+from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from pomcp_agent.native.clock import now
 from pomcp_agent.native.jit import inline, kernel
-from pomcp_agent.native.rng import Rng, draw, scramble
-from pomcp_agent.native.struct import Flags, Floats, Struct, allocate
-from pomcp_agent.navigation.floor import cell_clearance, tightest, to_cells
-from pomcp_agent.navigation.pose_particles import MAX_PLACES, PoseParticles, kld_count
-from pomcp_agent.navigation.scan import Scan, misfit
+from pomcp_agent.native.rng import Rng, draw
+from pomcp_agent.native.struct import Struct, allocate
+from pomcp_agent.navigation import motion as motions
+from pomcp_agent.navigation.body import Pose, scanner_at
+from pomcp_agent.navigation.covariance import (
+    Symmetric,
+    Vector,
+    cholesky,
+    correlated,
+    inverse,
+    quadratic,
+)
+from pomcp_agent.navigation.floor import cell_clearance, tightest, to_cells, wrapped
+from pomcp_agent.navigation.matching import (
+    NORMALS,
+    Gaussian,
+    Matcher,
+    match,
+    prior_weight,
+    sharpness,
+)
+from pomcp_agent.navigation.motion import Motion
+from pomcp_agent.navigation.pose_particles import (
+    MAX_PLACES,
+    PLACE,
+    REST,
+    PoseParticles,
+    find_places,
+    heaviest_place,
+    kld_count,
+    note_fit,
+)
+from pomcp_agent.navigation.scan import LEAST_BEAMS, Scan, classify, misfit
 
-_NORMALS, _BINS = 4096, 1 << 14
-_BINS_PER_METRE, _BINS_PER_RADIAN = 10.0, 12.0
+_BIN_METRES, _BIN_RADIANS = 0.1, 0.08
 _LEAST_PER_PLACE = 200
-_INDEPENDENT_BEAMS = 12.0  # beams share the errors of the map, so a scan counts as no more
-_JITTER_METRES, _JITTER_RADIANS = 0.01, 0.004
-_IN_A_WALL = 4.0
+_WIDER = 1.2  # the proposal's deviation, over the match's
+_BLOCKED_COST = 6.0  # -ln of the chance that a commanded move was blocked
+_TRUSTED_SHARE = 0.7
 
 
 class Tracker(Struct):
     poses: PoseParticles
     scan: Scan
+    matcher: Matcher
+    motion: Motion
     rng: Rng
-    normals: Floats  # (_NORMALS): looking one up is several times cheaper than drawing it
-    bins: Flags  # (_BINS): a hash set of the bins that hold a particle
-    occupied_bins: int
-    # The motion, in the robot's frame.
-    ahead: float
-    left: float
-    turn: float
-    measured: bool
+    matched: Annotated[NDArray[Any], PLACE]  # (MAX_PLACES): the places before they are regrouped
+    dropped: float  # the weight that no place held when a scan came
 
     def __init__(self, poses: PoseParticles, scan: Scan, rng: Rng) -> None:
-        half = np.random.default_rng(0).standard_normal(_NORMALS // 2)
-        normals = np.r_[half, -half] / np.sqrt(np.mean(half**2))
         super().__init__(
-            poses=poses, scan=scan, rng=rng, normals=normals, bins=allocate(_BINS, "u1")
+            poses=poses,
+            scan=scan,
+            matcher=Matcher(scan),
+            motion=Motion(body=scan.body),
+            rng=rng,
+            matched=allocate(MAX_PLACES, PLACE),
         )
 
 
 @inline
-def three_normals(tracker: Tracker) -> tuple[float, float, float]:
-    bits, normals, mask = int(draw(tracker.rng) * 2.0**36), tracker.normals, _NORMALS - 1
+def three_normals(tracker: Tracker) -> Vector:
+    bits, normals, mask = int(draw(tracker.rng) * 2.0**36), tracker.matcher.normals, NORMALS - 1
     return normals[bits & mask], normals[bits >> 12 & mask], normals[bits >> 24 & mask]
 
 
 @inline
 def wanted_count(tracker: Tracker) -> int:
-    """KLD sampling: the count follows how many bins the last prediction spread over."""
-    return max(kld_count(tracker.occupied_bins), _LEAST_PER_PLACE * tracker.poses.place_count)
+    """KLD sampling: the count follows how many bins the places spread over."""
+    poses, bins = tracker.poses, 0.0
+    for place in poses.places[: poses.place_count]:
+        factor = cholesky((place.xx, place.xy, place.xt, place.yy, place.yt, place.tt))
+        area = (1 + 4 * factor[0] / _BIN_METRES) * (1 + 4 * factor[3] / _BIN_METRES)
+        bins += area * (1 + 4 * factor[5] / _BIN_RADIANS)
+    return max(kld_count(int(bins)), _LEAST_PER_PLACE * poses.place_count)
 
 
 @inline
@@ -57,7 +96,7 @@ def _resample(tracker: Tracker, count: int) -> None:
     """Into `spares`. Half the draws are shared evenly between places, so that none starves."""
     poses, total, places, begin, drawn = tracker.poses, 0.0, 0, 0, 0
     for number in range(MAX_PLACES + 1):
-        if number < poses.place_count or (number == MAX_PLACES and poses.places[number].weight):
+        if number < poses.place_count or (number == REST and poses.places[number].weight):
             total, places = total + poses.places[number].weight, places + 1
     share = 0.0
     while begin < poses.count:
@@ -77,28 +116,29 @@ def _resample(tracker: Tracker, count: int) -> None:
     poses.count = count
 
 
-@inline
-def _share_out(poses: PoseParticles) -> None:
-    """Turn the costs in `spares` into weights within each place, and keep the place's total."""
-    begin = 0
-    while begin < poses.count:
-        number, end, least, mass, total = poses.particles[begin].place, begin, math.inf, 0.0, 0.0
-        while end < poses.count and poses.particles[end].place == number:
-            least, mass = min(least, poses.spares[end].weight), mass + poses.particles[end].weight
-            end += 1
-        for index in range(begin, end):
-            poses.particles[index].weight = math.exp(
-                np.float32(max(least - poses.spares[index].weight, -60.0))
-            )
-            total += poses.particles[index].weight
-        for index in range(begin, end):
-            poses.particles[index].weight *= mass / total
-        begin = end
-
-
-@inline
-def _turned(cos: float, sin: float, by_cos: float, by_sin: float) -> tuple[float, float]:
-    return cos * by_cos - sin * by_sin, sin * by_cos + cos * by_sin
+@kernel
+def _reckon(tracker: Tracker, count: int) -> None:
+    poses, motion, floor = tracker.poses, tracker.motion, tracker.scan.floor
+    along, across, turn_noise = motions.deviations(motion)
+    radius, may_block = motion.body.radius, motion.ahead > 0 and not motion.measured
+    _resample(tracker, count)
+    for index in range(count):
+        poses.particles[index] = poses.spares[index]
+        particle, (first, second, third) = poses.particles[index], three_normals(tracker)
+        half, ahead, left = turn_noise * first / 2, along * second, across * third
+        x, y, particle.heading = motions.moved(
+            particle.x,
+            particle.y,
+            particle.heading + half,
+            motion.ahead + ahead,
+            motion.left + left,
+            motion.turn + half,
+        )
+        (old_u, old_v), (u, v) = to_cells(floor, particle.x, particle.y), to_cells(floor, x, y)
+        # A blocked robot stays put. Some particles pass, in case it scraped by.
+        near = may_block and first * third > -0.2 and cell_clearance(floor, u, v) < radius + 1.5
+        if not (near and tightest(floor, old_u, old_v, u - old_u, v - old_v, radius) < radius):
+            particle.x, particle.y = x, y
 
 
 @inline
@@ -113,47 +153,92 @@ def _near_zero(angle: float) -> tuple[float, float]:
 
 
 @kernel
-def track(tracker: Tracker, count: int) -> None:
-    poses, scan = tracker.poses, tracker.scan
-    floor, body, bins, occupied = scan.floor, scan.body, tracker.bins, 0
-    _resample(tracker, count)
-    length = math.hypot(tracker.ahead, tracker.left)
-    activity = min(1.0, length / 0.2 + abs(tracker.turn) / 0.26)  # a whole step has all the noise
-    turn_noise = body.turn_noise * math.sqrt(activity) + _JITTER_RADIANS
-    sharpness = min(1.0, _INDEPENDENT_BEAMS / max(scan.hits, 1)) * 0.5 / scan.deviation**2
-    turn_cos, turn_sin = math.cos(tracker.turn - floor.yaw), math.sin(tracker.turn - floor.yaw)
-    known_heading, cos, sin = math.inf, 1.0, 0.0
-    bins.fill(0)
-    for index in range(count):
-        source, particle = poses.spares[index], poses.particles[index]
-        first, second, third = three_normals(tracker)
-        swerve, stretch = turn_noise * first, 1 + body.distance_noise * second
-        ahead = stretch * (tracker.ahead - 0.5 * swerve * tracker.left) + _JITTER_METRES * second
-        left = stretch * (tracker.left + 0.5 * swerve * tracker.ahead)
-        left += (_JITTER_METRES + 0.02 * length) * third
-        heading = source.heading + tracker.turn + swerve
-        heading += math.tau * ((heading < -math.pi) - (heading > math.pi))
-        if source.heading != known_heading:  # resampling leaves copies side by side
-            known_heading = source.heading
-            cos, sin = math.cos(known_heading), math.sin(known_heading)
-        x, y = source.x + cos * ahead - sin * left, source.y + sin * ahead + cos * left
+def _draw_round(
+    tracker: Tracker,
+    number: int,
+    span: tuple[int, int],
+    prior: Gaussian,
+    pose: Pose,
+    information: Symmetric,
+) -> None:
+    """Weights are prior * likelihood / proposal, scaled to the place's total."""
+    scan, particles, (mean, covariance) = tracker.scan, tracker.poses.particles, prior
+    floor, body, precision = scan.floor, scan.body, inverse(covariance)
+    factor, pull = cholesky(inverse(information)), 0.5 * prior_weight(pose, mean, precision)
+    _, _, cos, sin = scanner_at(floor, body, pose[0], pose[1], pose[2])
+    least, total, steepness, heading = math.inf, 0.0, sharpness(scan), wrapped(pose[2])
+    a = b = c = 0.0
+    for index in range(span[0], span[1]):
+        # Mirrored pairs keep the mean still where the scan says nothing, as along a corridor.
+        a, b, c = (-a, -b, -c) if (index - span[0]) & 1 else three_normals(tracker)
+        east, north, turn = correlated(factor, (_WIDER * a, _WIDER * b, _WIDER * c))
+        particle, x, y = particles[index], pose[0] + east, pose[1] + north
+        by_cos, by_sin = _near_zero(turn)
+        along, across = cos * by_cos - sin * by_sin, sin * by_cos + cos * by_sin
         u, v = to_cells(floor, x, y)
-        room = cell_clearance(floor, u, v)
-        if not tracker.measured and room < body.radius + length and length and first * third > -0.2:
-            # A blocked robot stays put. Some particles pass, in case it scraped by.
-            old_u, old_v = to_cells(floor, source.x, source.y)
-            if tightest(floor, old_u, old_v, u - old_u, v - old_v, body.radius) < body.radius:
-                x, y, u, v, room = source.x, source.y, old_u, old_v, body.radius
-        particle.x, particle.y, particle.heading = x, y, heading
-        particle.weight, particle.place = source.weight, source.place
-        key = int(x * _BINS_PER_METRE + 1e6) << 32 ^ int(y * _BINS_PER_METRE + 1e6) << 8
-        slot = scramble(key ^ int(heading * _BINS_PER_RADIAN + 64)) & (_BINS - 1)
-        occupied, bins[slot] = occupied + (bins[slot] == 0), 1
-        along, across = _turned(cos, sin, turn_cos, turn_sin)
-        along, across = _turned(along, across, *_near_zero(swerve))
         u += (along * body.mount_x - across * body.mount_y) * floor.per_metre
         v += (across * body.mount_x + along * body.mount_y) * floor.per_metre
-        cost = sharpness * misfit(scan, u, v, along, across, scan.tolerance)
-        source.weight = cost + _IN_A_WALL * (room < 0)
-    tracker.occupied_bins = occupied
-    _share_out(poses)
+        cost = steepness * misfit(scan, u, v, along, across, scan.tolerance)
+        cost += pull * quadratic(precision, x - mean[0], y - mean[1], pose[2] + turn - mean[2])
+        turn += heading
+        particle.x, particle.y, particle.place = x, y, number
+        particle.heading = turn + math.tau * ((turn < -math.pi) - (turn > math.pi))
+        particle.weight = cost - 0.5 * (a * a + b * b + c * c)
+        least = min(least, particle.weight)
+    for particle in particles[span[0] : span[1]]:
+        particle.weight = math.exp(np.float32(max(least - particle.weight, -60.0)))
+        total += particle.weight
+    scale = tracker.matched[number].weight / total
+    for particle in particles[span[0] : span[1]]:
+        particle.weight *= scale
+
+
+@kernel
+def _follow_scan(tracker: Tracker, count: int, deadline: int) -> None:
+    poses, scan, motion, total = tracker.poses, tracker.scan, tracker.motion, 0.0
+    for place in poses.places[: poses.place_count]:
+        total += place.weight
+    tracker.dropped = poses.places[REST].weight / (total + poses.places[REST].weight)
+    places = min(1 if tracker.dropped > 0.5 else poses.place_count, count // 4)
+    heaviest, share, drawn = heaviest_place(poses), 0.0, 0
+    for number in range(places):
+        place, thorough = poses.places[number], number == heaviest or now() < deadline
+        prior = motions.predicted(motion, place, 1.0)
+        cost, pose, information = match(tracker.matcher, prior, thorough)
+        if motion.ahead and not motion.measured and scan.fits < 0.9 * scan.hits:
+            stayed = motions.predicted(motion, place, 0.0)
+            other = match(tracker.matcher, stayed, place.weight < 0)
+            if other[0] + _BLOCKED_COST < cost:
+                prior, (cost, pose, information) = stayed, other
+            else:
+                classify(scan, pose[0], pose[1], pose[2])
+        if (
+            number == heaviest
+            and scan.fits > _TRUSTED_SHARE * scan.hits
+            and scan.mass > scan.hits / 4
+        ):
+            motions.learn(motion, prior[0], pose)
+        note_fit(tracker.matched[number], scan)
+        tracker.matched[number].weight = place.weight / total
+        # Half the draws are shared evenly between places, so that none starves.
+        share += 0.5 * place.weight / total + 0.5 / places
+        end = count if number == places - 1 else int(share * count)
+        _draw_round(tracker, number, (drawn, end), prior, pose, information)
+        drawn = end
+    poses.count = count
+
+
+@inline
+def track(tracker: Tracker, count: int, deadline: int) -> None:
+    """Afterwards each place has its fit to the scan, if there was one."""
+    poses, scan = tracker.poses, tracker.scan
+    if scan.usable < LEAST_BEAMS:
+        _reckon(tracker, count)
+        find_places(poses)
+        return
+    _follow_scan(tracker, count, deadline)
+    find_places(poses)
+    for place in poses.places[: poses.place_count]:
+        fit = tracker.matched[place.origin]
+        place.contradictions, place.shorts = fit.contradictions, fit.shorts
+        place.fits, place.far_shorts, place.silences = fit.fits, fit.far_shorts, fit.silences

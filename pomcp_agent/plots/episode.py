@@ -8,16 +8,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from PIL import Image
 
 from pomcp_agent.formats.json_lines import Line
-from pomcp_agent.formats.saving import replacing
 from pomcp_agent.model.compile.diagnosis import blame
 from pomcp_agent.model.contract import Model, provides
-from pomcp_agent.plots.style import COLOURS, INK, literal, tidy
+from pomcp_agent.plots.style import COLOURS, INK, frame_of, literal, save_frames, tidy
 
 SIZE = (9.6, 5.0)
 MAX_FRAMES = 200
@@ -123,6 +120,8 @@ class Dashboard:
         if provides(self._world, "draw"):
             with blame(f"{self._header['model']}.draw"):
                 self._world.draw(*picture)  # type: ignore[union-attr]
+                if "overlay" in now and provides(self._world, "draw_overlay"):
+                    self._world.draw_overlay(self._scene, now["overlay"])  # type: ignore[union-attr]
         else:
             _draw_belief(self._scene, trail[: len(steps)], *picture[2:], self._world)
         _draw_values(self._values, self._header["actions"], now)
@@ -149,18 +148,9 @@ class Dashboard:
 
 def save_animation(dashboard: Dashboard, lines: list[Line], path: str | os.PathLike[str]) -> None:
     """A GIF. A long episode is thinned to `MAX_FRAMES`."""
-    canvas, frames = FigureCanvasAgg(dashboard.figure), []
     dashboard.figure.set_dpi(90)
+    frames = []
     for count in np.unique(np.linspace(1, len(lines), MAX_FRAMES).round().astype(int)).tolist():
         dashboard.draw(lines[:count], len(lines))
-        canvas.draw()
-        frames.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
-    # One palette for all frames keeps colours steady, and lets unchanged pixels be skipped.
-    sheet = np.vstack([np.asarray(frames[index]) for index in (0, len(frames) // 2, -1)])
-    palette = Image.fromarray(sheet).quantize(128, Image.Quantize.MAXCOVERAGE)
-    first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
-    with replacing(Path(path)) as draft:
-        pauses = [180] * len(rest) + [1800]
-        first.save(
-            draft, "GIF", save_all=True, append_images=rest, duration=pauses if rest else 0, loop=0
-        )
+        frames.append(frame_of(dashboard.figure))
+    save_frames(frames, path)

@@ -4,9 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from PIL import Image
 
 from pomcp_agent.errors import PomcpError, unknown_name
 from pomcp_agent.formats.saving import check_writable, replacing
@@ -49,3 +52,20 @@ def save_figure(figure: Any, path: str | os.PathLike[str]) -> None:
     check_picture_path(path)
     with replacing(path) as draft:
         figure.savefig(draft, dpi=130)
+
+
+def frame_of(figure: Figure) -> Image.Image:
+    (canvas := FigureCanvasAgg(figure)).draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+def save_frames(frames: list[Image.Image], path: str | os.PathLike[str]) -> None:
+    # One palette for all frames keeps colours steady, and lets unchanged pixels be skipped.
+    sheet = np.vstack([np.asarray(frames[index]) for index in (0, len(frames) // 2, -1)])
+    palette = Image.fromarray(sheet).quantize(128, Image.Quantize.MAXCOVERAGE)
+    first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
+    with replacing(Path(path)) as draft:
+        pauses = [180] * len(rest) + [1800]
+        first.save(
+            draft, "GIF", save_all=True, append_images=rest, duration=pauses if rest else 0, loop=0
+        )

@@ -1,1 +1,1 @@
-"""A ROS 2 node. Only `node` imports ROS."""
+"""The ROS 2 node, and the replay of bags. Only the subpackage `node` imports ROS."""

@@ -1,0 +1,3 @@
+from pomcp_agent.interop.ros.node import main
+
+main()
