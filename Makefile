@@ -25,5 +25,6 @@ $(VENV)/.has-planner: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.has-tests: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q --no-compile -e '.[dev]'
+	$(BIN)/python -m pip install -q uv  # torch is large, and pip unpacks on one core
+	$(BIN)/uv pip install -q --python $(BIN)/python -e '.[dev]'
 	touch $@ $(VENV)/.has-planner

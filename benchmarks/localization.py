@@ -1,16 +1,21 @@
-"""The pose filter beside NumPy, its growth with size, and recovery from kidnapping."""
+"""The pose filter: its speed, kidnapping, the honesty of `probability`, and a real log."""
 
 import math
 import statistics
 import time
 import tracemalloc
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import typer
 
 import pomcp_agent as pa
+from pomcp_agent.formats.tum import load_tum
+from pomcp_agent.interop.ros.recording import Recording
+from pomcp_agent.navigation.clutter import PERSON
 
 
 def seconds(work: Callable[[], Any], repeats: int = 200) -> float:
@@ -82,43 +87,103 @@ def compare_areas() -> None:
         )
 
 
+def is_right(estimate: Any, state: Any) -> bool:
+    x, y, turn = estimate.pose - state[:3]
+    return math.hypot(x, y) < 0.5 and math.cos(turn) > math.cos(0.3)
+
+
 def kidnap(name: str, trials: int, budget: float = 0.02, patience: int = 30) -> None:
-    """Found means that 5% of the belief is within 0.5 m and 0.3 rad, three steps running."""
+    """Found means that the estimate is right, three scans running."""
     world = pa.load(name)
-    agent, robot, donor = (
-        pa.Agent(world, budget=budget, simulations=300),
-        pa.Simulator(world),
-        pa.Simulator(world),
-    )
-    taken = []
+    agent = pa.Agent(world, budget=budget, simulations=300)
+    robot, donor = pa.Simulator(world), pa.Simulator(world)
+    taken = np.full(trials, math.inf)
     for trial in range(trials):
         donor.seed(10**6 + trial)
         donor.reset()
         pa.run(agent, robot, seed=trial, max_steps=8)
-        robot.state = robot.state._replace(
-            x=donor.state.x, y=donor.state.y, heading=donor.state.heading
-        )
+        x, y, heading = donor.state[:3]
+        robot.state = robot.state._replace(x=x, y=y, heading=heading)
         action, streak = "left-45", 0
         for step in range(1, patience + 1):
             decision = agent.step(robot.step(action)[0], action=action)
             action = "left-45" if decision.name == "stop" else decision.name
-            (states, weights), truth = agent.belief.digest(10**6), robot.state
-            near = np.hypot(states.x - truth.x, states.y - truth.y) < 0.5
-            held = weights[near & (np.cos(states.heading - truth.heading) > math.cos(0.3))].sum()
-            if (streak := streak + 1 if held >= 0.05 else 0) == 3:
-                taken.append(step - 2)
+            streak = streak + 1 if is_right(agent.belief.estimate(), robot.state) else 0
+            if streak == 3:
+                taken[trial] = step - 2
+                break
+            if robot.terminal:
                 break
     print(
-        f"{name}: found in {len(taken)} of {trials}; "
-        f"steps: median {np.median(taken):g}, most {max(taken)}"
+        f"{name}: of {trials} kidnappings, {(taken <= 5).sum()} found within 5 scans and "
+        f"{np.isfinite(taken).sum()} within {patience}; median {np.median(taken):g}"
     )
 
 
-def main(maps: list[str], trials: int = 100) -> None:
+def calibrate(name: str, episodes: int) -> None:
+    """From an unknown pose, among people and unmapped things."""
+    world, claims = pa.load(name, people=5, unmapped=3), []
+    agent, robot = pa.Agent(world, simulations=300), pa.Simulator(world)
+
+    def note(*_: Any) -> None:
+        estimate = agent.belief.estimate()
+        claims.append((estimate.probability, is_right(estimate, robot.previous_state)))
+
+    pa.run(agent, robot, episodes=episodes, seed=0, on_step=note)
+    claimed, right = np.array(claims).T
+    bins = np.digitize(claimed, [0.15, 0.35, 0.65, 0.95])
+    for chosen in (bins == number for number in np.unique(bins)):
+        print(
+            f"  said {claimed[chosen].mean():.3f}, right {right[chosen].mean():.3f} of {sum(chosen)}"
+        )
+
+
+def crowded(sweeps: Any, share: float, seed: int) -> Any:
+    """People stand 0.5 to 1.3 m away, and hide a share of six scans in every twelve."""
+
+    def hidden_sweeps(recording: Recording) -> Any:
+        rng = np.random.default_rng(seed)
+        for index, (stamp, sweep, odometry) in enumerate(sweeps(recording)):
+            hidden = np.full(len(sweep.ranges), index % 12 < 6)
+            while hidden.mean() < share:
+                distance, turns = rng.uniform(0.5, 1.3), sweep.angles - rng.choice(sweep.angles)
+                square = PERSON**2 - (distance * np.sin(turns)) ** 2
+                met = (square > 0) & (np.cos(turns) > 0)
+                surface = distance * np.cos(turns[met]) - np.sqrt(square[met])
+                sweep.ranges[met], hidden = np.minimum(sweep.ranges[met], surface), hidden | met
+            yield stamp, sweep, odometry
+
+    return hidden_sweeps
+
+
+def replay(folder: Path, seeds: int) -> None:
+    """The folder holds map.yaml, bag and reference.tum. The map was drawn from every other scan."""
+    reference = folder / "reference.tum"
+    for share, runs in ((0.0, 1), (0.6, seeds), (0.75, seeds)):
+        medians, worst, times = [], [], []
+        for seed in range(runs):
+            with mock.patch.object(Recording, "sweeps", crowded(Recording.sweeps, share, seed)):
+                found = pa.localize(
+                    folder / "map.yaml", folder / "bag", start=load_tum(reference)[1][0]
+                )
+            errors = found.errors(reference)[:, 0]
+            medians.append(np.median(errors[1::2]))
+            worst.append(round(float(errors.max()), 2))
+            times += (1e3 * found.seconds[1:]).tolist()
+        print(
+            f"{share:.0%} hidden: median {np.mean(medians):.3f} m, worst {sorted(worst)} m; a scan "
+            f"takes {np.mean(times):.2f} ms, 99th percentile {np.quantile(times, 0.99):.2f} ms"
+        )
+
+
+def main(maps: list[str], trials: int = 100, log: Path | None = None) -> None:
     compare_updates()
     compare_areas()
     for name in maps:
         kidnap(name, trials)
+        calibrate(name, trials // 2)
+    if log:
+        replay(log, 10)
 
 
 if __name__ == "__main__":

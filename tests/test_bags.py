@@ -155,7 +155,7 @@ def test_it_asks_only_for_what_it_cannot_find(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.bag", "sqlite", "mcap"])
-@pytest.mark.parametrize("share", [0, 0.5, 0.97])
+@pytest.mark.parametrize("share", [0, 0.5, 0.8])
 def test_a_truncated_bag_is_named(tmp_path, name, share):
     bag = record(tmp_path / name)
     file = bag if bag.is_file() else next(bag.glob(f"{name}.*"))

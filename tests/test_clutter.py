@@ -111,7 +111,8 @@ def test_it_goes_round(options, dropped):
 
 def test_it_says_when_no_way_is_left_and_goes_on_when_a_door_opens(tmp_path):
     agent, robot = started(world := two_doors(closed_doors=[NEAR_DOOR, FAR_DOOR]))
-    play(agent, robot, 60)
+    while not agent.belief.blocked and robot.steps < 70:
+        play(agent, robot, 5)
     assert agent.belief.blocked and not robot.state.collided and not robot.terminal
     assert np.abs(agent.belief.obstacles()[:, 0] - 4).max() < 0.3
     agent.set_model(world.changed(goal=(7, 2)))

@@ -215,6 +215,14 @@ def _update(filter: _Filter, observed: bool, count: int, deadline: int) -> bool:
     track(finder.tracker, count, deadline)
     filter.tracking_ns = now() - began
     displaced = weigh_places(finder, deadline - filter.tracking_ns // 4)
+    if finder.evidence.challenge:  # the tracked place may itself have slid to the challenger
+        poses = finder.tracker.poses
+        x, y, heading = moved(
+            obstacles.x, obstacles.y, obstacles.heading, motion.ahead, motion.left, motion.turn
+        )
+        displaced |= finder.evidence.tracking and not is_near(
+            poses.places[heaviest_place(poses)], x, y, heading, 1.0
+        )
     obstacles.count *= not displaced
     obstacles.odometer += travel(motion)
     _move_anchor(filter, motion.ahead, motion.left, motion.turn)
@@ -331,6 +339,10 @@ class PoseBelief(Belief):
         route = np.r_[route[:-1:4], route[-1:]]
         return {"scan": self.scan_points(), "obstacles": self.obstacles(), "route": route}
 
+    def spread_sweeps(self) -> None:
+        """Where no deadline bounds it, let a search for a mild doubt take little of each scan."""
+        self._finder.mild_pages = 1
+
     def aim(self, angles: Floats) -> None:
         """The beams of the scans that follow have these angles, if they come with a `control`."""
         self._angles = np.array(angles, np.float64).reshape(len(self._body.angles))
@@ -349,6 +361,7 @@ class PoseBelief(Belief):
             "lost": (evidence, False),
             "tracking": (evidence, False),
             "sweeps": (evidence, 0),
+            "suspicion": (evidence, 0.0),
             "challenge": (evidence, 0),
             "elsewhere": (evidence, 0.0),
             "usual_misses": (evidence, self._body.outliers / 2 + 0.01),

@@ -24,7 +24,7 @@ from pomcp_agent.navigation.weighing import NEGLIGIBLE, SWEEPS, Evidence
 
 SEEDS = 16  # particles that start a new place
 _PAGE, _TRIES_PER_PAGE = 512, 32  # views that are matched at a time
-_MILD_SHARE, _PAGES_IN_MILD_DOUBT = 0.65, 2  # while so many returns fit, a sweep is spread out
+_MILD_SHARE = 0.25  # of the beams, which contradict a place that is only mildly in doubt
 _NEIGHBOURING = 0.4  # metres
 _VIEW_PRECISION = (1 / 0.3**2, 0.0, 0.0, 1 / 0.3**2, 0.0, 1 / 0.1**2)
 
@@ -39,6 +39,7 @@ class Finder(Struct):
     cursor: int
     views_left: int  # to look through
     best_score: int
+    mild_pages: int  # that one scan may look through, in mild doubt
     to_beat: int  # the score of the tracked place
 
     def __init__(self, tracker: Tracker, range_table: RangeTable) -> None:
@@ -47,6 +48,7 @@ class Finder(Struct):
             evidence=Evidence(tracker=tracker),
             range_table=range_table,
             query=Query(),
+            mild_pages=len(range_table.us),
             scores=allocate(_PAGE * DIRECTIONS, "u1"),
             least=allocate(_PAGE, "u1"),
         )
@@ -169,7 +171,8 @@ def weigh_places(finder: Finder, deadline: int) -> bool:
             finder.to_beat = range_tables.score_pose(
                 finder.range_table, finder.query, scan, pose_of(tracked)
             )
-            pages = _PAGES_IN_MILD_DOUBT if tracked.fits > _MILD_SHARE * scan.hits else pages
+            mild = tracked.contradictions + tracked.far_shorts < _MILD_SHARE * scan.usable
+            pages = finder.mild_pages if mild else pages
         while finder.views_left > 0 and pages and now() < deadline:
             _look_through_page(finder, deadline)
             pages -= 1

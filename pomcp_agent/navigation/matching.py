@@ -77,14 +77,27 @@ def _cost(scan: Scan, pose: Pose, mean: Pose, precision: Symmetric, cap: float) 
     return prior + sharpness(scan) * field
 
 
+@inline
+def tangent(
+    scan: Scan, point: int, scanner: tuple[float, float, float, float], base: tuple[float, float]
+) -> tuple[float, float, float, float]:
+    """How far a return ends from a wall, and how that changes with x, y and the heading."""
+    floor, (u, v, cos, sin) = scan.floor, scanner
+    u += cos * scan.ahead[point] - sin * scan.left[point]
+    v += sin * scan.ahead[point] + cos * scan.left[point]
+    gap, du, dv = blend(floor.clearance, 0, floor.width, floor.height, u, v)
+    by_x, by_y = floor.cos * du - floor.sin * dv, floor.sin * du + floor.cos * dv
+    by_heading = dv * (u - base[0]) - du * (v - base[1])
+    return gap + scan.depth, by_x * floor.per_metre, by_y * floor.per_metre, by_heading
+
+
 @kernel
 def descend(scan: Scan, start: Pose, mean: Pose, precision: Symmetric) -> Match:
     """Gauss-Newton, with Geman and McClure's weights on a scale that shrinks."""
     floor, (x, y, heading), scale = scan.floor, start, 4 * scan.deviation
     information = precision
     for _ in range(_MOST_STEPS):
-        u, v, cos, sin = scanner_at(floor, scan.body, x, y, heading)
-        base_u, base_v = to_cells(floor, x, y)
+        scanner, base = scanner_at(floor, scan.body, x, y, heading), to_cells(floor, x, y)
         pull = prior_weight((x, y, heading), mean, precision)
         gx, gy, gt = times(precision, x - mean[0], y - mean[1], heading - mean[2])
         gx, gy, gt = pull * gx, pull * gy, pull * gt
@@ -92,14 +105,8 @@ def descend(scan: Scan, start: Pose, mean: Pose, precision: Symmetric) -> Match:
         xx, xy, xt, yy, yt, tt = pull * xx, pull * xy, pull * xt, pull * yy, pull * yt, pull * tt
         steepness, per_square = 2 * sharpness(scan), 1 / scale**2
         for point in range(scan.hits):
-            end_u = u + cos * scan.ahead[point] - sin * scan.left[point]
-            end_v = v + sin * scan.ahead[point] + cos * scan.left[point]
-            gap, du, dv = blend(floor.clearance, 0, floor.width, floor.height, end_u, end_v)
-            gap += scan.depth
+            gap, jx, jy, jt = tangent(scan, point, scanner, base)
             weight = steepness * scan.weights[point] / (1 + gap * gap * per_square) ** 2
-            jx = (floor.cos * du - floor.sin * dv) * floor.per_metre
-            jy = (floor.sin * du + floor.cos * dv) * floor.per_metre
-            jt = dv * (end_u - base_u) - du * (end_v - base_v)
             wx, wy, wt = weight * jx, weight * jy, weight * jt
             xx, xy, xt = xx + wx * jx, xy + wx * jy, xt + wx * jt
             yy, yt, tt = yy + wy * jy, yt + wy * jt, tt + wt * jt

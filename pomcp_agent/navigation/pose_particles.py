@@ -104,6 +104,8 @@ def heaviest_place(poses: PoseParticles) -> int:
 def reweigh(poses: PoseParticles) -> None:
     """Multiply each place's weight by its `scratch`, and drop those that come to nothing."""
     places, kept, number, previous = poses.places, 0, -1, -1
+    if poses.place_count == 1 and places[0].scratch == 1 and not places[REST].weight:
+        return
     for index in range(poses.count):
         particle = poses.particles[index]
         if particle.place != previous:

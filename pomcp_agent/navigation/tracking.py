@@ -5,10 +5,8 @@ the match and weighed: a Gaussian particle filter (Kotecha and Djuric, 2003) wit
 proposal (Grisetti, Stachniss and Burgard, 2007). Without one, particles are resampled and moved.
 """
 
-import math
 from typing import Annotated, Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from pomcp_agent.native.clock import now
@@ -16,23 +14,15 @@ from pomcp_agent.native.jit import inline, kernel
 from pomcp_agent.native.rng import Rng, draw
 from pomcp_agent.native.struct import Struct, allocate
 from pomcp_agent.navigation import motion as motions
-from pomcp_agent.navigation.body import Pose, scanner_at
 from pomcp_agent.navigation.covariance import (
-    Symmetric,
     Vector,
     cholesky,
-    correlated,
-    inverse,
-    quadratic,
 )
-from pomcp_agent.navigation.floor import cell_clearance, tightest, to_cells, wrapped
+from pomcp_agent.navigation.floor import cell_clearance, tightest, to_cells
 from pomcp_agent.navigation.matching import (
     NORMALS,
-    Gaussian,
     Matcher,
     match,
-    prior_weight,
-    sharpness,
 )
 from pomcp_agent.navigation.motion import Motion
 from pomcp_agent.navigation.pose_particles import (
@@ -45,11 +35,11 @@ from pomcp_agent.navigation.pose_particles import (
     kld_count,
     note_fit,
 )
-from pomcp_agent.navigation.scan import LEAST_BEAMS, Scan, classify, misfit
+from pomcp_agent.navigation.proposal import Proposal, draw_round
+from pomcp_agent.navigation.scan import LEAST_BEAMS, Scan, classify
 
 _BIN_METRES, _BIN_RADIANS = 0.1, 0.08
 _LEAST_PER_PLACE = 200
-_WIDER = 1.2  # the proposal's deviation, over the match's
 _BLOCKED_COST = 6.0  # -ln of the chance that a commanded move was blocked
 _TRUSTED_SHARE = 0.7
 
@@ -58,16 +48,19 @@ class Tracker(Struct):
     poses: PoseParticles
     scan: Scan
     matcher: Matcher
+    proposal: Proposal
     motion: Motion
     rng: Rng
     matched: Annotated[NDArray[Any], PLACE]  # (MAX_PLACES): the places before they are regrouped
     dropped: float  # the weight that no place held when a scan came
 
     def __init__(self, poses: PoseParticles, scan: Scan, rng: Rng) -> None:
+        matcher = Matcher(scan)
         super().__init__(
             poses=poses,
             scan=scan,
-            matcher=Matcher(scan),
+            matcher=matcher,
+            proposal=Proposal(scan, rng, matcher.normals),
             motion=Motion(body=scan.body),
             rng=rng,
             matched=allocate(MAX_PLACES, PLACE),
@@ -141,58 +134,6 @@ def _reckon(tracker: Tracker, count: int) -> None:
             particle.x, particle.y = x, y
 
 
-@inline
-def _near_zero(angle: float) -> tuple[float, float]:
-    """The cosine and sine, by their series where that is exact enough."""
-    square = angle * angle
-    if square > 0.1:
-        return math.cos(angle), math.sin(angle)
-    return 1 - square * (1 / 2 - square * (1 / 24)), angle * (
-        1 - square * (1 / 6 - square * (1 / 120))
-    )
-
-
-@kernel
-def _draw_round(
-    tracker: Tracker,
-    number: int,
-    span: tuple[int, int],
-    prior: Gaussian,
-    pose: Pose,
-    information: Symmetric,
-) -> None:
-    """Weights are prior * likelihood / proposal, scaled to the place's total."""
-    scan, particles, (mean, covariance) = tracker.scan, tracker.poses.particles, prior
-    floor, body, precision = scan.floor, scan.body, inverse(covariance)
-    factor, pull = cholesky(inverse(information)), 0.5 * prior_weight(pose, mean, precision)
-    _, _, cos, sin = scanner_at(floor, body, pose[0], pose[1], pose[2])
-    least, total, steepness, heading = math.inf, 0.0, sharpness(scan), wrapped(pose[2])
-    a = b = c = 0.0
-    for index in range(span[0], span[1]):
-        # Mirrored pairs keep the mean still where the scan says nothing, as along a corridor.
-        a, b, c = (-a, -b, -c) if (index - span[0]) & 1 else three_normals(tracker)
-        east, north, turn = correlated(factor, (_WIDER * a, _WIDER * b, _WIDER * c))
-        particle, x, y = particles[index], pose[0] + east, pose[1] + north
-        by_cos, by_sin = _near_zero(turn)
-        along, across = cos * by_cos - sin * by_sin, sin * by_cos + cos * by_sin
-        u, v = to_cells(floor, x, y)
-        u += (along * body.mount_x - across * body.mount_y) * floor.per_metre
-        v += (across * body.mount_x + along * body.mount_y) * floor.per_metre
-        cost = steepness * misfit(scan, u, v, along, across, scan.tolerance)
-        cost += pull * quadratic(precision, x - mean[0], y - mean[1], pose[2] + turn - mean[2])
-        turn += heading
-        particle.x, particle.y, particle.place = x, y, number
-        particle.heading = turn + math.tau * ((turn < -math.pi) - (turn > math.pi))
-        particle.weight = cost - 0.5 * (a * a + b * b + c * c)
-        least = min(least, particle.weight)
-    for particle in particles[span[0] : span[1]]:
-        particle.weight = math.exp(np.float32(max(least - particle.weight, -60.0)))
-        total += particle.weight
-    scale = tracker.matched[number].weight / total
-    for particle in particles[span[0] : span[1]]:
-        particle.weight *= scale
-
-
 @kernel
 def _follow_scan(tracker: Tracker, count: int, deadline: int) -> None:
     poses, scan, motion, total = tracker.poses, tracker.scan, tracker.motion, 0.0
@@ -219,11 +160,12 @@ def _follow_scan(tracker: Tracker, count: int, deadline: int) -> None:
         ):
             motions.learn(motion, prior[0], pose)
         note_fit(tracker.matched[number], scan)
-        tracker.matched[number].weight = place.weight / total
         # Half the draws are shared evenly between places, so that none starves.
         share += 0.5 * place.weight / total + 0.5 / places
         end = count if number == places - 1 else int(share * count)
-        _draw_round(tracker, number, (drawn, end), prior, pose, information)
+        draw_round(tracker.proposal, poses.particles[drawn:end], prior, pose, information)
+        for particle in poses.particles[drawn:end]:
+            particle.weight, particle.place = particle.weight * place.weight / total, number
         drawn = end
     poses.count = count
 

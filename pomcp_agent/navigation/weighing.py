@@ -31,6 +31,7 @@ _LEAD, _ENTRY, _GROWTH = 4.0, 0.02, 8.0
 _CHALLENGE_SCANS = 6
 _TRACKED, _STILL_TRACKED = 1000.0, 4.0  # odds over the runner-up
 _LEAST_ELSEWHERE, _MOST_ELSEWHERE = 1e-3, 20.0
+_USUAL_SURPRISE, _DOUBT = 0.4, 2.5  # deviations
 _RATE = 0.05
 
 
@@ -40,6 +41,7 @@ class Evidence(Struct):
     sweeps: int  # through the whole map, since it was lost
     tracking: bool  # one place has won
     doubtful: bool  # the scan speaks against every weighty place
+    suspicion: float
     challenge: int  # scans for which a new place may still take over
     fewest_misses: float
     usual_misses: float  # contradictions, as a share of the beams, while the robot is not lost
@@ -81,11 +83,20 @@ def _is_starved(evidence: Evidence, place: Any) -> bool:
 
 @inline
 def _lead(evidence: Evidence, rival: Any, tracked: Any) -> float:
-    """The rival gains nothing by explaining short beams, unless it alone explains the scan."""
+    """Explaining short beams only adds to a lead that the rival has without them.
+
+    The exception is a scan of which the tracked place explains next to nothing.
+    """
     lead = misses(tracked) - misses(rival)
     if _is_starved(evidence, tracked) and rival.fits > 0.8 * evidence.tracker.scan.hits:
         return lead
-    return min(lead, float(tracked.contradictions - rival.contradictions))
+    return min(lead, 2 * float(tracked.contradictions - rival.contradictions))
+
+
+@inline
+def _are_neighbours(place: Any, other: Any) -> bool:
+    """A place that the scan leaves vague splits into several."""
+    return is_near(place, other.x, other.y, other.heading, 2.5)
 
 
 @inline
@@ -96,6 +107,7 @@ def drop_negligible(poses: PoseParticles) -> None:
         most = max(most, place.weight * place.scratch)
     for place in poses.places[: poses.place_count]:
         place.scratch *= (place.weight * place.scratch >= NEGLIGIBLE * most) / most
+        place.scratch = 1.0 if abs(place.scratch - 1) < 1e-6 else place.scratch
     reweigh(poses)
 
 
@@ -107,21 +119,27 @@ def judge(evidence: Evidence) -> bool:
         evidence.lost, evidence.sweeps = True, 0
     leader, places = heaviest_place(poses), poses.places[: poses.place_count]
     tracked, fewest, runner_up = places[leader], math.inf, 0.0
-    for number, place in enumerate(places):
+    for place in places:
         fewest = min(fewest, misses(place))
-        runner_up = runner_up if number == leader else max(runner_up, place.weight)
+        runner_up = runner_up if _are_neighbours(place, tracked) else max(runner_up, place.weight)
     odds = _STILL_TRACKED if evidence.tracking else _TRACKED
     protected = evidence.tracking = not evidence.lost and tracked.weight > odds * runner_up
     # Scans from one spot repeat the same evidence.
     novelty = min(_SAME_VIEW + travel(tracker.motion) / _NEW_VIEW_METRES, 1.0)
     winner = leader
-    for number, place in enumerate(places):
+    # Page's cumulative sum: a few contradictions count if they persist.
+    surprise = _surprise(evidence, tracked)
+    rise = novelty * (surprise - _USUAL_SURPRISE)
+    evidence.suspicion = min(max(evidence.suspicion + rise, 0.0), 2 * _DOUBT)
+    # Near returns fit many places, and may be people, so they win a challenger little.
+    growth = _GROWTH ** (0.4 + 2 * tracker.scan.mass / max(tracker.scan.hits, 1))
+    for place in places:
         ratio = tracked.weight / place.weight
         if protected:
             lead = _lead(evidence, place, tracked)
-            gain = 1 / _odds(evidence, lead) if _surprise(evidence, tracked) > 1 else 1.0
-            place.scratch = min(gain, _GROWTH) * _odds(evidence, -lead) ** novelty
-            if evidence.challenge and gain == 1 and number != leader:
+            gain = 1 / _odds(evidence, lead) if evidence.suspicion > 0 else 1.0
+            place.scratch = min(gain, growth) * _odds(evidence, -lead) ** novelty
+            if evidence.challenge and gain == 1 and not _are_neighbours(place, tracked):
                 place.scratch /= _GROWTH**novelty
         else:
             healed = ratio**_HEALING if ratio < 0.01 / NEGLIGIBLE else 1.0
@@ -129,12 +147,16 @@ def judge(evidence: Evidence) -> bool:
     for number, place in enumerate(places):
         if place.weight * place.scratch > places[winner].weight * places[winner].scratch:
             winner = number
-    displaced = evidence.challenge > 0 and winner != leader and not evidence.lost
+    displaced = evidence.challenge > 0 and not (
+        evidence.lost or _are_neighbours(places[winner], tracked)
+    )
     if displaced:
         evidence.lost, evidence.sweeps = True, 0
     evidence.challenge = 0 if displaced else max(evidence.challenge - 1, 0)
     best = places[winner]
-    evidence.doubtful = _surprise(evidence, best) > 2.5 or _is_starved(evidence, best)
+    evidence.suspicion *= winner == leader
+    doubt = max(_surprise(evidence, best), evidence.suspicion * (best.shorts > _LEAD))
+    evidence.doubtful = doubt > _DOUBT or _is_starved(evidence, best)
     evidence.fewest_misses = fewest
     drop_negligible(poses)
     return displaced

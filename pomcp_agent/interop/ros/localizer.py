@@ -68,6 +68,7 @@ class Localizer:
     def _adopt(self, world: MapWorld, keep: bool = False) -> None:
         belief: Any = world.own_belief(Runtime(world), None, None)
         belief.seed(self._seed)
+        belief.spread_sweeps()
         belief.reset(None)
         if keep:
             belief.resume(*self.belief.rows(), self.belief.notes())
