@@ -134,7 +134,7 @@ def calibrate(name: str, episodes: int) -> None:
     bins = np.digitize(claimed, [0.15, 0.35, 0.65, 0.95])
     for chosen in (bins == number for number in np.unique(bins)):
         print(
-            f"  said {claimed[chosen].mean():.3f}, right {right[chosen].mean():.3f} of {sum(chosen)}"
+            f"said {claimed[chosen].mean():.3f}, right {right[chosen].mean():.3f} of {sum(chosen)}"
         )
 
 

@@ -36,6 +36,7 @@ class Scan(Struct):
     left: Singles
     weights: Singles  # less for near returns, which are dense and are often people; 0 for padding
     mass: float  # their total
+    far_hits: int
     deviation: float  # of a beam's end from a wall, at the right pose
     tolerance: float  # beyond which a beam disagrees with the map
     depth: float  # metres by which returns lie behind a mapped surface, on average
@@ -71,7 +72,7 @@ def aim(scan: Scan, angles: Floats) -> None:
 @inline
 def take(scan: Scan, readings: Floats) -> None:
     """As in REP 117, +inf means that nothing was in reach. NaN, -inf and 0 say nothing."""
-    body, hits, usable, scan.mass = scan.body, 0, 0, 0.0
+    body, hits, usable, scan.far_hits, scan.mass = scan.body, 0, 0, 0, 0.0
     for beam in range(len(scan.ranges)):
         distance = min(readings[beam], body.max_range) if readings[beam] > 0 else math.nan
         scan.ranges[beam] = distance
@@ -80,6 +81,7 @@ def take(scan: Scan, readings: Floats) -> None:
             scan.ahead[hits] = distance * scan.floor.per_metre * scan.cosines[beam]
             scan.left[hits] = distance * scan.floor.per_metre * scan.sines[beam]
             scan.weights[hits] = min(distance / _FULL_METRES, 1.0) ** 2
+            scan.far_hits += distance > _CROWD_METRES
             scan.mass += scan.weights[hits]
             hits += 1
     scan.hits, scan.usable, scan.padded = hits, usable, -(-hits // _PADDING) * _PADDING

@@ -76,9 +76,15 @@ def _surprise(evidence: Evidence, place: Any) -> float:
 
 @inline
 def _is_starved(evidence: Evidence, place: Any) -> bool:
-    """Hardly a return fits, and many are too far off for a crowd to explain."""
-    hits = evidence.tracker.scan.hits
-    return bool(place.fits < 0.25 * hits and place.far_shorts > 0.25 * hits)
+    """Few returns fit, and most of those that are too far off for a crowd fall short too."""
+    scan = evidence.tracker.scan
+    far = place.far_shorts > max(0.1 * scan.hits, 0.6 * scan.far_hits)
+    return bool(far and place.fits < 0.4 * scan.hits)
+
+
+@inline
+def _surprise_or_starvation(evidence: Evidence, place: Any) -> float:
+    return max(_surprise(evidence, place), 4.0 if _is_starved(evidence, place) else -math.inf)
 
 
 @inline
@@ -128,7 +134,7 @@ def judge(evidence: Evidence) -> bool:
     novelty = min(_SAME_VIEW + travel(tracker.motion) / _NEW_VIEW_METRES, 1.0)
     winner = leader
     # Page's cumulative sum: a few contradictions count if they persist.
-    surprise = _surprise(evidence, tracked)
+    surprise = _surprise_or_starvation(evidence, tracked)
     rise = novelty * (surprise - _USUAL_SURPRISE)
     evidence.suspicion = min(max(evidence.suspicion + rise, 0.0), 2 * _DOUBT)
     # Near returns fit many places, and may be people, so they win a challenger little.
@@ -155,8 +161,8 @@ def judge(evidence: Evidence) -> bool:
     evidence.challenge = 0 if displaced else max(evidence.challenge - 1, 0)
     best = places[winner]
     evidence.suspicion *= winner == leader
-    doubt = max(_surprise(evidence, best), evidence.suspicion * (best.shorts > _LEAD))
-    evidence.doubtful = doubt > _DOUBT or _is_starved(evidence, best)
+    doubt = max(_surprise_or_starvation(evidence, best), evidence.suspicion * (best.shorts > _LEAD))
+    evidence.doubtful = doubt > _DOUBT
     evidence.fewest_misses = fewest
     drop_negligible(poses)
     return displaced
@@ -195,7 +201,7 @@ def conclude(evidence: Evidence) -> None:
     """Learn what a true place's fit is like, and judge the best place by that."""
     scan, poses = evidence.tracker.scan, evidence.tracker.poses
     best = poses.places[heaviest_place(poses)]
-    surprise = 4.0 if _is_starved(evidence, best) else _surprise(evidence, best)
+    surprise = _surprise_or_starvation(evidence, best)
     odds = evidence.elsewhere * math.exp(min(max(1.5 * (surprise - 2), -2.0), 4.0))
     evidence.elsewhere = min(max(odds, _LEAST_ELSEWHERE), _MOST_ELSEWHERE)
     if best.fits > 0.5 * scan.hits > 0 and not evidence.challenge:
