@@ -95,7 +95,7 @@ def is_right(estimate: Any, state: Any) -> bool:
 def kidnap(name: str, trials: int, budget: float = 0.02, patience: int = 30) -> None:
     """Found means that the estimate is right, three scans running."""
     world = pa.load(name)
-    agent = pa.Agent(world, budget=budget, simulations=300)
+    agent: Any = pa.Agent(world, budget=budget, simulations=300)
     robot, donor = pa.Simulator(world), pa.Simulator(world)
     taken = np.full(trials, math.inf)
     for trial in range(trials):
@@ -123,7 +123,8 @@ def kidnap(name: str, trials: int, budget: float = 0.02, patience: int = 30) -> 
 def calibrate(name: str, episodes: int) -> None:
     """From an unknown pose, among people and unmapped things."""
     world, claims = pa.load(name, people=5, unmapped=3), []
-    agent, robot = pa.Agent(world, simulations=300), pa.Simulator(world)
+    agent: Any = pa.Agent(world, simulations=300)
+    robot = pa.Simulator(world)
 
     def note(*_: Any) -> None:
         estimate = agent.belief.estimate()

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import rclpy
 import typer
-from geometry_msgs.msg import TwistStamped
+from geometry_msgs.msg import PoseStamped, TwistStamped
 from nav_msgs.msg import Odometry
 from sensor_msgs.msg import LaserScan
 
 import pomcp_agent as pa
-from pomcp_agent.interop.ros.node import NEWEST, pose_message
+from pomcp_agent.interop.ros.node.links import NEWEST, pose_message
 
 ECHO = """
 import rclpy, geometry_msgs.msg as geometry, sensor_msgs.msg as sensors
@@ -41,6 +41,7 @@ def delays(command: list[str], world: Any, scans: int, budget: float) -> list[fl
         node.create_publisher(LaserScan, "scan", NEWEST),
         node.create_publisher(Odometry, "odom", 1),
     )
+    goals = node.create_publisher(PoseStamped, "goal_pose", 1)
     planning = "-c" not in command
 
     def spin(seconds: float) -> None:
@@ -52,6 +53,9 @@ def delays(command: list[str], world: Any, scans: int, budget: float) -> list[fl
         stack.callback(process.send_signal, signal.SIGINT)
         while not scanner.get_subscription_count():
             spin(0.2)
+        spin(1.0)
+        goals.publish(PoseStamped(pose=pose_message(0, 0, 0)))
+        spin(2.0)
         for _ in range(scans + 30):
             simulator.state = simulator.state._replace(steps_left=10)
             scan = LaserScan(angle_min=-math.pi, angle_increment=math.tau / 360, range_max=8.0)
@@ -77,7 +81,6 @@ def main(scans: int = 400, budget: float = 0.02) -> None:
     world: Any = pa.load("localization", beams=360, goal=(0, 0))
     settings = {
         "autostart": "true",
-        "enable_stamped_cmd_vel": "true",
         "map": world.map,
         "budget": budget,
     }

@@ -270,4 +270,5 @@ class ActiveLocalizationGuide(BuiltInGuide):
         )
         call.entry, call.subject = entry_of(_serve, GuideCall), choice.address
         call.has_value = call.has_preference = call.has_absorb = call.always_absorbs = True
+        call.reward_scale = 1.0  # a step; the goal's reward is far larger, but is in every value
         return choice

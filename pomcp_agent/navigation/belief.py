@@ -319,7 +319,7 @@ class PoseBelief(Belief):
         if not seen.stamped:
             find_path(router, router.destination, seen.x, seen.y, NEVER)
         rows, columns = np.divmod(router.path[: router.length][::-1], seen.grid.width)
-        return np.column_stack(to_metres(seen.grid, columns + 0.5, rows + 0.5))  # type: ignore[arg-type]
+        return np.column_stack(to_metres(seen.grid, columns + 0.5, rows + 0.5))
 
     def scan_points(self) -> Floats:
         """(points, 2): where the latest scan's returns lie, seen from the estimate."""
@@ -330,8 +330,8 @@ class PoseBelief(Belief):
 
     def expected_ranges(self) -> Floats:
         """What the map would give for the latest scan's beams, at the estimate."""
-        ranges = np.zeros(len(self._body.angles))
-        scans.expect(self._tracker.scan, *self.estimate().pose, ranges)
+        ranges, (x, y, heading) = np.zeros(len(self._body.angles)), self.estimate().pose
+        scans.expect(self._tracker.scan, x, y, heading, ranges)
         return ranges
 
     def overlay(self) -> dict[str, Floats]:

@@ -71,7 +71,7 @@ def _numbers(name: str, given: Any, form: str) -> Floats:
 
 
 def _rows(name: str, given: Any, form: str) -> list[Floats]:
-    if not np.iterable(given) or len(given) > MAX_CLUTTER:
+    if not isinstance(given, Sequence | np.ndarray) or len(given) > MAX_CLUTTER:
         raise ModelError(f"{name} must be a list of at most {MAX_CLUTTER} [{form}]")
     return [_numbers(f"each of {name}", row, form) for row in given]
 
@@ -222,7 +222,7 @@ class MapWorld(Model):
         boxes += [door_box(*door) for door in doors]
         if not (boxes or drawn or self.people):
             return self
-        return ClutteredWorld(self, np.reshape(boxes, (-1, 5)), int(drawn))  # type: ignore[arg-type]
+        return ClutteredWorld(self, np.reshape(boxes, (-1, 5)), int(drawn))
 
     def _draw_pose(self, rng: Rng) -> tuple[float, float, float]:
         law, routes = self.start_law, self.routes

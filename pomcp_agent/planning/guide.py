@@ -56,6 +56,7 @@ class GuideCall(Struct):
     has_value: bool
     has_reward: bool
     reward_visits: int  # of an action, for which the guide's reward is trusted
+    reward_scale: float  # by which its values tell actions apart; 0 leaves that to calibration
     has_absorb: bool
     always_absorbs: bool
     drifts: bool  # memories in a kept subtree would stray further and further from the belief

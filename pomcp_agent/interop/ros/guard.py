@@ -1,6 +1,7 @@
 """Decides from a scan whether the way ahead is clear, and whether the scanner can be believed."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pomcp_agent.interop.ros.messages import Sweep
 from pomcp_agent.native.struct import Floats
@@ -11,11 +12,11 @@ _SURE_REACH = 0.75  # of the scanner's, within which a wall should give a return
 STALLED = "the scanner returns nothing"
 
 
-def is_front(angles: Floats) -> Floats:
+def is_front(angles: Floats) -> NDArray[np.bool_]:
     return np.cos(angles) > np.cos(_FRONT)
 
 
-def should_return(expected: Floats, reach: float) -> Floats:
+def should_return(expected: Floats, reach: float) -> NDArray[np.bool_]:
     return expected < _SURE_REACH * reach
 
 

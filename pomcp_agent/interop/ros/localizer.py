@@ -56,9 +56,8 @@ class Localizer:
     def __init__(self, grid: OccupancyMap, robot: dict[str, Any], seed: int | None = None) -> None:
         self.odometry, self._seed, self._rng = Track(), seed, np.random.default_rng(seed)
         self.belief: Any = None
-        self._adopt(
-            MapWorld(grid, goal=_roomiest(grid), beams=BEAMS, **{"max_range": MAX_RANGE} | robot)
-        )
+        robot = {"max_range": MAX_RANGE, **robot}
+        self._adopt(MapWorld(grid, goal=_roomiest(grid), beams=BEAMS, **robot))
         self._reach, self._scanner = self.world.max_range, (math.nan, math.nan, math.nan)
         self._updated: tuple[float, Pose] | None = None  # the time and odometry of the last update
         self._writes_inf = self._had_returns = self._forced = self.stalled = False
@@ -121,8 +120,9 @@ class Localizer:
         """With the motion since the last update."""
         estimate = self.belief.estimate()
         if self._updated and self.odometry.times:
-            estimate.pose[:] = moved(*estimate.pose, *self._travel(time))
-        return estimate  # type: ignore[no-any-return]
+            x, y, heading = estimate.pose
+            estimate.pose[:] = moved(x, y, heading, *self._travel(time))
+        return estimate
 
     def _travel(self, time: float) -> Pose:
         if not self._updated:
@@ -138,9 +138,9 @@ class Localizer:
         returns = sweep.returns
         if returns.any():
             near = guard.should_return(sweep.ranges[returns], self.world.max_range)
-            self.stalled, self._had_returns = False, near.sum() > len(returns) / 8
+            self.stalled, self._had_returns = False, bool(near.sum() > len(returns) / 8)
         else:
-            self.stalled |= self._had_returns or self._walls.sum() > BEAMS / 20
+            self.stalled |= self._had_returns or bool(self._walls.sum() > BEAMS / 20)
 
     def _fit_scanner(self, sweep: Sweep, angles: Floats) -> None:
         scanner = (*sweep.place, min(self._reach, sweep.farthest))
@@ -182,5 +182,5 @@ class Localizer:
         self._take_in(None if self.stalled else reading, motion)
         self._updated, self._forced = (sweep.time, self.odometry.at(sweep.time).planar), False
         self._walls = guard.should_return(self.belief.expected_ranges(), self.world.max_range)
-        self.wall_ahead = self._walls[self._front].sum() > 0.6 * self._front.sum()
+        self.wall_ahead = bool(self._walls[self._front].sum() > 0.6 * self._front.sum())
         return True

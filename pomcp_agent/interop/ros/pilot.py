@@ -78,7 +78,7 @@ class Pilot(Localizer):
         if keep:
             self._agent.set_model(world)
         else:
-            self._agent: Agent = Agent(world, budget=self._budget)
+            self._agent: Any = Agent(world, budget=self._budget)
         self.world, self.belief = world, self._agent.belief
 
     def _take_in(self, reading: Floats | None, motion: Pose) -> None:

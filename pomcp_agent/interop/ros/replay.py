@@ -82,7 +82,8 @@ def localize(
             if clearance_at(floor, *to_cells(floor, *start[:2])) < -0.5:
                 raise PomcpError(f"the start ({start[0]:g}, {start[1]:g}) is off the free map")
             localizer.set_pose(start, START_SPREAD)
-        stamps, rows, scans, recoveries = [], [], {}, 0
+        stamps, rows, recoveries = [], [], 0
+        scans: dict[int, Floats] = {}
         for index, (stamp, sweep, odometry) in enumerate(recording.sweeps()):
             began = time.perf_counter()
             localizer.take_odometry(sweep.time, odometry)

@@ -125,7 +125,8 @@ class PomcpPlanner:
 
     def _fit_to(self, found: Calibration, config: SearchConfig) -> None:
         search, rolls_out = self.search, self._parts.leaf in _ROLLOUTS
-        self._per_unit = 1 / found.reward_scale if found.reward_scale else 0.0
+        scale = search.guide.reward_scale or found.reward_scale
+        self._per_unit = 1 / scale if scale else 0.0
         search.shaped = self._parts.leaf is leaf.corrected_state_value
         search.call.with_value = search.shaped and not search.guide.has_state_values
         search.timer.min_margin = 1.25 * found.slowest_step_ns

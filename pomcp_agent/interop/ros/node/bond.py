@@ -15,7 +15,7 @@ class Bond:
     def __init__(self, links: Links, period: float) -> None:
         self._node, self._period, self._broken = links.node, float(period), threading.Event()
         self._messages = installed("bond", "msg") if period > 0 else None
-        self._publisher = self._messages and links.advertise(self._messages.Status, "bond", 5)
+        self._publisher: Any = self._messages and links.advertise(self._messages.Status, "bond", 5)
         self._thread: threading.Thread | None = None
         links.callback(self.end)
 
