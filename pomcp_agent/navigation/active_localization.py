@@ -36,8 +36,8 @@ _GRAZE, _SIDESTEP = 0.04, 0.08  # radians and metres
 _STRIDE, _STRIDES_PER_LOOK, _MAX_STRIDES = 0.25, 4, 400
 _MAX_LOOKS, _SPOTS = 300, 4096
 _UNSEEN, _ALIKE, _DIFFERENT = range(3)
-_PATIENCE = 4
-_HYSTERESIS = 3.0  # steps by which another route must beat the one being followed
+_PATIENCE = 6
+_HYSTERESIS = 5.0  # steps by which another route must beat the one being followed
 
 
 class _RouteChoice(Struct):
@@ -270,5 +270,5 @@ class ActiveLocalizationGuide(BuiltInGuide):
         )
         call.entry, call.subject = entry_of(_serve, GuideCall), choice.address
         call.has_value = call.has_preference = call.has_absorb = call.always_absorbs = True
-        call.reward_scale = 1.0  # a step; the goal's reward is far larger, but is in every value
+        call.reward_scale = 0.5  # of a step; the goal's reward is far larger, but in every value
         return choice

@@ -21,7 +21,7 @@ MARGIN = 0.11  # metres that a route keeps from a point, beyond the robot's radi
 WALL_MARGIN, INFLUENCE = 0.1, 0.55
 ANCHOR_SHARE = 0.15  # of the heaviest place's weight, below which the anchor moves there
 _SECTORS, _WIDEST_GAP, _AVERAGING = 512, 0.45, 0.3
-_SIGHT, _APART, _SAME_THING = 6.0, 0.09, 0.17  # metres
+_SIGHT, _NEAR, _APART, _SAME_THING = 6.0, 2.0, 0.09, 0.17  # metres
 _TENTATIVE_SCANS, _WEAK, _WEAK_METRES, _SCANS_PER_DOUBT = 3, 5.0, 8.0, 25
 POINT = np.dtype(
     [("x", "f8"), ("y", "f8"), ("sightings", "f8"), ("seen_at", "f8"), ("unseen_scans", "f8")]
@@ -223,15 +223,17 @@ def stamp(obstacles: Obstacles, radius: float) -> None:
             grid.solid[first + left : first + right].fill(0)
     obstacles.stamped = 0
     for point in obstacles.points[: obstacles.count]:
-        if point.sightings >= CONFIRMED:
+        # What is new and far off has likely moved on before the robot gets there.
+        near = math.hypot(point.x - obstacles.x, point.y - obstacles.y) < _NEAR
+        if point.sightings >= (CONFIRMED if near else _WEAK):
             u, v = to_cells(grid, point.x, point.y)
             cell = obstacles.stamps[obstacles.stamped] = cell_at(grid, u, v)
             obstacles.stamped += 1
             bottom, top, left, right = _square(grid, cell, reach)
-            near, level = radius + MARGIN + WALL_MARGIN, int(point.sightings)
+            shut, level = radius + MARGIN + WALL_MARGIN, int(point.sightings)
             for row in range(bottom, top):
                 cells = (row * grid.width + left, row * grid.width + right)
-                _stamp_row(grid, cells, u - left - 0.5, row + 0.5 - v, near, level)
+                _stamp_row(grid, cells, u - left - 0.5, row + 0.5 - v, shut, level)
 
 
 @inline

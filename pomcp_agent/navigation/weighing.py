@@ -24,7 +24,7 @@ SWEEPS = 3  # of the map, each with another scan, since one may miss the true pl
 NEGLIGIBLE = 1e-4
 FIRST_SILENCES = 0.1
 # Misses are counted as if a scan had 60 beams.
-_PER_MISS, _FORGIVEN, _SHORT_WEIGHT = 2.0, 0.8, 0.9
+_PER_MISS, _FORGIVEN, _NEAR_WEIGHT = 2.0, 0.8, 0.3
 _HEALING, _NEW_VIEW_METRES, _SAME_VIEW = 0.05, 0.15, 0.15
 # A challenger needs this lead in misses. It enters with this weight, which may grow so fast.
 _LEAD, _ENTRY, _GROWTH = 4.0, 0.02, 8.0
@@ -52,7 +52,8 @@ class Evidence(Struct):
 
 @inline
 def misses(place: Any) -> float:
-    return float(place.contradictions + _SHORT_WEIGHT * place.shorts)
+    near_shorts = place.shorts - place.far_shorts  # one thing nearby cuts many beams
+    return float(place.contradictions + place.far_shorts + _NEAR_WEIGHT * near_shorts)
 
 
 @inline
