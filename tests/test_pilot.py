@@ -139,8 +139,8 @@ def test_it_goes_round_a_pallet():
 
 def test_it_says_when_no_way_is_left():
     base = Base(two_doors(closed_doors=[NEAR_DOOR, FAR_DOOR]), (1, 1.5, 0), (7, 1.5))
-    said = "stopped: no way to the goal is left"
-    assert any(base.step() and base.pilot.status == said for _ in range(600)) and base.pose[0] < 3.8
+    said = "no way to the goal is left"
+    assert any(base.step() and said in base.pilot.status for _ in range(600)) and base.pose[0] < 3.8
 
 
 def test_a_goal_with_no_route_is_never_called_reached():

@@ -132,7 +132,7 @@ class BareDoors(Doors):
 
 
 def test_the_abstraction_of_doors_is_the_pose():
-    runtime, explored, fitted = derived(BareDoors(pa.load("doors").plan), 4, fit_values)
+    runtime, explored, fitted = derived(BareDoors(pa.load("doors").plan), 8, fit_values)
     mask = find_abstraction(runtime, explored, fitted, Effort(runtime, 1)).table.mask
     assert mask[:2].tolist() == [-1, -1] and not mask[2:].any()
 

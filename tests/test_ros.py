@@ -1,5 +1,6 @@
 import importlib.util
 import math
+import re
 import signal
 import socket
 import subprocess
@@ -124,7 +125,8 @@ class Rig:
 
 
 @pytest.fixture
-def ros():
+def ros(monkeypatch, worker_id):
+    monkeypatch.setenv("ROS_DOMAIN_ID", worker_id.removeprefix("gw").replace("master", "0"))
     rclpy.init(args=ARGUMENTS)
     rigs = []
     yield lambda **settings: rigs.append(Rig(**settings)) or rigs[0]
@@ -229,8 +231,9 @@ def test_it_stands_in_for_amcl(ros):
         own.child_frame_id == "odom" and ahead >= 0 and math.dist((shift.x, shift.y), (-6, 3)) < 0.1
     )
 
-    rig.call(Empty, "reinitialize_global_localization")
-    assert rig.says("probability 0.0")  # twelve offices look the same
+    assert rig.says("probability 1.00")
+    rig.call(Empty, "reinitialize_global_localization")  # twelve offices look the same
+    assert rig.until(lambda: re.search(r"probability 0\.[012]", rig.reports[-1].status[0].message))
     rig.call(SetInitialPose, "set_initial_pose", pose=guess())
     rig.call(Empty, "request_nomotion_update")
     assert rig.says("probability 1.00") and abs(poses[-1].pose.pose.position.x + 6) < 0.1

@@ -110,4 +110,4 @@ class ObjectSearch(pa.Model):
         pictures.path(ax, self.places[[state.cell for state in trail]], pictures.ORANGE)
         for state in trail[-1:]:
             colours = np.where(state.found, pictures.GREEN, pictures.RED)
-            ax.scatter(*self.places[state.objects].T, 160, colours, "*", edgecolors="white")
+            ax.scatter(*self.places[state.objects].T, 160, colours, marker="*", edgecolors="white")

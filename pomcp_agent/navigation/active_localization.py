@@ -36,6 +36,7 @@ _GRAZE, _SIDESTEP = 0.04, 0.08  # radians and metres
 _STRIDE, _STRIDES_PER_LOOK, _MAX_STRIDES = 0.25, 4, 400
 _MAX_LOOKS, _SPOTS = 300, 4096
 _UNSEEN, _ALIKE, _DIFFERENT = range(3)
+_DESTINATION_SECONDS = 0.0003  # of the budget, for each one that is tried
 _PATIENCE = 6
 _HYSTERESIS = 5.0  # steps by which another route must beat the one being followed
 
@@ -51,6 +52,8 @@ class _RouteChoice(Struct):
     rival_count: int
     goal: int
     episode: int
+    tried: int  # destinations in a tick, from `cursor` on
+    cursor: int
     looks_left: int
     spots: Flags  # (_SPOTS): a hash table of what each look found, since routes share corridors
     # The chosen route leads to `destination` if the robot is at the place `leader`.
@@ -189,8 +192,10 @@ def _choose_route(choice: _RouteChoice) -> None:
         return
     choice.spots.fill(_UNSEEN)
     other = choice.rivals[1] if choice.rivals[0] == anchor else choice.rivals[0]
-    for turn in range(-2, len(routes.xs)):
-        destination = followed if turn == -2 else choice.goal if turn == -1 else turn
+    choice.cursor = (choice.cursor + choice.tried) % len(routes.xs)
+    for turn in range(-2, choice.tried):
+        destination = (choice.cursor + turn) % len(routes.xs)
+        destination = followed if turn == -2 else choice.goal if turn == -1 else destination
         for leader in (anchor, other):
             kept = destination == followed and leader == anchor
             if choice.places[leader].weight < 2 * least and leader != anchor:
@@ -205,7 +210,7 @@ def _choose_route(choice: _RouteChoice) -> None:
                 best, choice.leader, choice.destination = steps + handicap, leader, destination
                 choice.extra_steps = steps - steps_to(floor, routes, destination, x, y, heading)
     choice.planned_steps = best
-    if best == math.inf and choice.looks_left > 0:
+    if best == math.inf and choice.looks_left > 0 and choice.tried == len(routes.xs):
         elsewhere = 1 - choice.places[choice.leader].weight
         choice.ambiguity_cost = 1.2 * elsewhere * (choice.task.reward + choice.task.wrong_stop_cost)
 
@@ -230,7 +235,7 @@ def _serve(frame: GuideCall) -> None:
     if frame.request == guides.ABSORB:
         if choice.episode != choice.router.obstacles.episode:  # so that a seed fixes each one
             choice.episode = choice.router.obstacles.episode
-            choice.destination = choice.patience = choice.router.queued = 0
+            choice.cursor = choice.destination = choice.patience = choice.router.queued = 0
         _gather_places(choice, frame.belief)
         _choose_route(choice)
         leader = choice.places[choice.leader]
@@ -268,6 +273,8 @@ class ActiveLocalizationGuide(BuiltInGuide):
         choice = _RouteChoice(
             **vars(self), router=router, places=places, rivals=rivals, spots=allocate(_SPOTS, "u1")
         )
+        affordable = (world.seen.budget or math.inf) / _DESTINATION_SECONDS
+        choice.tried = int(min(max(affordable, 2), len(self.routes.xs)))
         call.entry, call.subject = entry_of(_serve, GuideCall), choice.address
         call.has_value = call.has_preference = call.has_absorb = call.always_absorbs = True
         call.reward_scale = 0.5  # of a step; the goal's reward is far larger, but in every value

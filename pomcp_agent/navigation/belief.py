@@ -23,11 +23,12 @@ from pomcp_agent.navigation import scan as scans
 from pomcp_agent.navigation import weighing
 from pomcp_agent.navigation.body import carried
 from pomcp_agent.navigation.finding import SEEDS, Finder, weigh_places
-from pomcp_agent.navigation.floor import to_metres, wrapped
+from pomcp_agent.navigation.floor import tightest, to_cells, to_metres, wrapped
 from pomcp_agent.navigation.motion import FIRST_SHIFT, FIRST_SWERVE, moved, travel
 from pomcp_agent.navigation.obstacles import Obstacles
 from pomcp_agent.navigation.pose_particles import (
     MAX_PLACES,
+    PLACE_METRES,
     PoseParticles,
     find_places,
     heaviest_place,
@@ -62,6 +63,7 @@ class _Filter(Struct):
     obstacles: Obstacles
     template: Words  # the words of a state that the filter does not track
     evidence: Floats
+    goal_tolerance: float
     limit: int  # particles; the arrays have more room, for new places
     tracking_ns: int  # that the last update took, finding aside
     moments: Floats  # (13): the likeliest place's mean, covariance and probability
@@ -93,6 +95,29 @@ def _summarise(filter: _Filter) -> None:
 
 
 @inline
+def _meets_wall(filter: _Filter, metres: float) -> bool:
+    """A search with few simulations might not notice."""
+    anchor, floor = filter.obstacles, filter.finder.tracker.scan.floor
+    radius, turn = (
+        filter.finder.tracker.scan.body.radius + 0.05 * metres,
+        anchor.heading - floor.yaw,
+    )
+    (u, v), cells = to_cells(floor, anchor.x, anchor.y), metres * floor.per_metre
+    return tightest(floor, u, v, cells * math.cos(turn), cells * math.sin(turn), radius) < radius
+
+
+@inline
+def _may_be_at_goal(filter: _Filter) -> bool:
+    """Whether a weighty place is. A wrong stop never pays, but a short search might take it."""
+    poses, routes, goal = filter.finder.tracker.poses, filter.routes, filter.template[GOAL]
+    found, least = False, 0.3 * poses.places[heaviest_place(poses)].weight
+    for place in poses.places[: poses.place_count]:
+        gap = math.hypot(place.x - routes.xs[goal], place.y - routes.ys[goal])
+        found |= place.weight > least and gap < filter.goal_tolerance
+    return found
+
+
+@inline
 def _allow(filter: _Filter, support: WeightedStates, current: bool) -> None:
     """Unless the obstacles are `current`, the scan alone has to keep the robot clear."""
     scan, evidence = filter.finder.tracker.scan, filter.finder.evidence
@@ -104,10 +129,12 @@ def _allow(filter: _Filter, support: WeightedStates, current: bool) -> None:
         )
         if distance and current:
             seen = layer.is_in_the_way(filter.obstacles, scan, farthest)
+            seen |= _meets_wall(filter, distance * (1 + 2 * body.distance_noise))
             support.allowed[action] = not (seen or _is_blocked(scan, distance, 0.7 * body.radius))
         else:
             support.allowed[action] = not (distance and _is_blocked(scan, farthest, body.radius))
-    support.allowed[STOP] = not (evidence.lost and evidence.sweeps < SWEEPS)
+    searching = evidence.lost and evidence.sweeps < SWEEPS
+    support.allowed[STOP] = not searching and _may_be_at_goal(filter)
 
 
 @kernel
@@ -203,6 +230,14 @@ def _wanted_count(tracker: Tracker) -> int:
     return wanted_count(tracker)
 
 
+@inline
+def _has_slid(filter: _Filter) -> bool:
+    """Whether the match took the tracked place much farther than odometry could be wrong."""
+    poses, motion, old = filter.finder.tracker.poses, filter.finder.tracker.motion, filter.obstacles
+    place = poses.places[heaviest_place(poses)]
+    return math.hypot(place.x - old.x, place.y - old.y) > PLACE_METRES + 1.5 * travel(motion)
+
+
 @kernel
 def _update(filter: _Filter, observed: bool, count: int, deadline: int) -> bool:
     finder, obstacles, began = filter.finder, filter.obstacles, now()
@@ -211,18 +246,12 @@ def _update(filter: _Filter, observed: bool, count: int, deadline: int) -> bool:
         wanted = pose_of(finder.tracker.poses.places[obstacles.wanted_anchor])
         layer.carry(obstacles, (obstacles.x, obstacles.y, obstacles.heading), wanted)
         obstacles.x, obstacles.y, obstacles.heading = wanted
+    tracked = finder.evidence.tracking
     _take_scan(filter, observed)
     track(finder.tracker, count, deadline)
     filter.tracking_ns = now() - began
     displaced = weigh_places(finder, deadline - filter.tracking_ns // 4)
-    if finder.evidence.challenge:  # the tracked place may itself have slid to the challenger
-        poses = finder.tracker.poses
-        x, y, heading = moved(
-            obstacles.x, obstacles.y, obstacles.heading, motion.ahead, motion.left, motion.turn
-        )
-        displaced |= finder.evidence.tracking and not is_near(
-            poses.places[heaviest_place(poses)], x, y, heading, 1.0
-        )
+    displaced |= tracked and _has_slid(filter)
     obstacles.count *= not displaced
     obstacles.odometer += travel(motion)
     _move_anchor(filter, motion.ahead, motion.left, motion.turn)
@@ -280,6 +309,7 @@ class PoseBelief(Belief):
             obstacles=self._obstacles,
             template=np.zeros(runtime.state.words, np.int64),
             evidence=np.zeros(runtime.observation.words),
+            goal_tolerance=float(world.goal_tolerance),
             limit=limit,
             moments=np.zeros(13),
         )

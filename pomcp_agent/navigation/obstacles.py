@@ -22,7 +22,7 @@ WALL_MARGIN, INFLUENCE = 0.1, 0.55
 ANCHOR_SHARE = 0.15  # of the heaviest place's weight, below which the anchor moves there
 _SECTORS, _WIDEST_GAP, _AVERAGING = 512, 0.45, 0.3
 _SIGHT, _NEAR, _APART, _SAME_THING = 6.0, 2.0, 0.09, 0.17  # metres
-_TENTATIVE_SCANS, _WEAK, _WEAK_METRES, _SCANS_PER_DOUBT = 3, 5.0, 8.0, 25
+_TENTATIVE_SCANS, _WEAK, _WEAK_METRES, _SCANS_PER_DOUBT = 3, 5.0, 8.0, 60
 POINT = np.dtype(
     [("x", "f8"), ("y", "f8"), ("sightings", "f8"), ("seen_at", "f8"), ("unseen_scans", "f8")]
 )
@@ -173,7 +173,7 @@ def take_scan(obstacles: Obstacles, scan: Scan) -> None:
             ahead, left = cos * east + sin * north, cos * north - sin * east
             _revisit(obstacles, scan, point, ahead - body.mount_x, left - body.mount_y)
         if obstacles.blocked and point.unseen_scans % _SCANS_PER_DOUBT == _SCANS_PER_DOUBT - 1:
-            point.sightings -= point.sightings > FIRM
+            point.sightings -= point.sightings >= FIRM
         underfoot = east * east + north * north < (0.7 * body.radius) ** 2
         if not (underfoot or _is_forgotten(obstacles, point)):
             obstacles.points[kept] = point
@@ -230,7 +230,7 @@ def stamp(obstacles: Obstacles, radius: float) -> None:
             cell = obstacles.stamps[obstacles.stamped] = cell_at(grid, u, v)
             obstacles.stamped += 1
             bottom, top, left, right = _square(grid, cell, reach)
-            shut, level = radius + MARGIN + WALL_MARGIN, int(point.sightings)
+            shut, level = radius + MARGIN + WALL_MARGIN, int(min(point.sightings, FIRM))
             for row in range(bottom, top):
                 cells = (row * grid.width + left, row * grid.width + right)
                 _stamp_row(grid, cells, u - left - 0.5, row + 0.5 - v, shut, level)

@@ -18,8 +18,9 @@ from pomcp_agent.navigation.routes import NEAR_ENOUGH, Routes, cost_and_way, cro
 
 _WINDOW = 72  # cells
 _GREED = 1.1  # the heuristic's weight, which makes up for the detours of a grid
-_TOLL = 0.6  # for each metre through an obstacle; it doubles with each sighting
+_TOLL = 0.5  # metres, for entering an obstacle; it doubles with each sighting
 _SHUT_PRICE = 30.0  # for each metre in the window that the robot does not fit
+_WALL_FACTOR = 30.0  # so that a shut door is always cheaper than the wall beside it
 _CELL_NS, _WINDOW_NS, _SHARE = 100, 300_000, 0.3
 
 
@@ -78,13 +79,19 @@ class Router(Struct):
 
 
 @inline
+def _from_wall(router: Router, cell: int) -> float:
+    grid, floor = router.obstacles.grid, router.floor
+    (row, column), scale = divmod(cell, grid.width), grid.resolution * floor.per_metre
+    return cell_clearance(floor, (column + 0.5) * scale, (row + 0.5) * scale)
+
+
+@inline
 def _sightings(router: Router, cell: int) -> int:
     """Of the obstacle that shuts a cell, alone or with a wall; 0 if it is open."""
-    grid, floor = router.obstacles.grid, router.floor
+    grid = router.obstacles.grid
     if not grid.solid[cell]:
         return 0
-    (row, column), scale = divmod(cell, grid.width), grid.resolution * floor.per_metre
-    wall = cell_clearance(floor, (column + 0.5) * scale, (row + 0.5) * scale) - router.radius
+    wall = _from_wall(router, cell) - router.radius
     room = grid.clearance[cell] - router.radius - MARGIN + min(wall - WALL_MARGIN, 0.0)
     return int(grid.solid[cell]) if room < 0 else 0
 
@@ -152,14 +159,14 @@ def _search(router: Router, allowance: int) -> None:
         if _to_go(router, router.sought, cell) == 0:
             _keep_path(router, cell)
             return
+        paid = 1 << _sightings(router, cell)
         for up in range(-1, 2):
             for right in range(-1, 2):
                 near = cell + up * routes.width + right
                 if marks[near] == -serial or routes.prices[near] >= FAR:
                     continue
-                price, sightings = _price(router, near), _sightings(router, near)
-                price += routes.spacing * _TOLL * (1 << sightings) if sightings else 0.0
-                cost = spent[cell] + price * (math.sqrt(2) if up and right else 1.0)
+                cost = spent[cell] + _price(router, near) * (math.sqrt(2) if up and right else 1.0)
+                cost += _TOLL * max((1 << _sightings(router, near)) - paid, 0)
                 if (marks[near] != serial or cost < spent[near]) and router.queued < len(heap):
                     spent[near], router.parents[near], marks[near] = cost, cell, serial
                     estimate = cost + _GREED * _to_go(router, router.sought, near)
@@ -203,6 +210,7 @@ def _fill_window(router: Router, x: float, y: float) -> None:
                 price = routes.spacing
             if routes.prices[cell] >= FAR or _sightings(router, cell):
                 price = _SHUT_PRICE * routes.spacing
+                price *= _WALL_FACTOR if _from_wall(router, cell) < router.radius / 2 else 1.0
             router.prices[own], router.settled[own] = price, 0
     source = _in_window(router, router.path[index], 2)
     march(router.prices, _WINDOW, source, onward, router.costs, router.settled, router.window_heap)
