@@ -222,10 +222,14 @@ def silence_weight(usual_silences: float) -> float:
 
 
 @inline
-def probability(evidence: Evidence, place: Any) -> float:
-    poses, total = evidence.tracker.poses, 0.0
+def share_of(poses: PoseParticles, place: Any) -> float:
+    total = poses.places[REST].weight
     for other in poses.places[: poses.place_count]:
         total += other.weight
-    total += poses.places[REST].weight
+    return float(place.weight / total)
+
+
+@inline
+def probability(evidence: Evidence, place: Any) -> float:
     unsearched = 3.0 * 0.05**evidence.sweeps if evidence.lost else 0.0
-    return float(place.weight / total / (1 + evidence.elsewhere + unsearched))
+    return share_of(evidence.tracker.poses, place) / (1 + evidence.elsewhere + unsearched)
