@@ -121,8 +121,8 @@ def _derive(runtime: Runtime, own: Guide | None, effort: Effort) -> Prepared:
         ranges = rare_ranges(runtime)
     prepared = _candidates(runtime, ranges, effort)
     written: dict[str, Guide | None] = {"none": None}
-    if own:
-        written = {"heuristic": own} | written if own.by_default else written | {"heuristic": own}
+    if own and own.by_default:
+        written = {"heuristic": own} | written
     trusted = own or runtime.has("state_value")
     guides = {**written, **prepared} if trusted else {**prepared, **written}
     name = best_by_play(runtime, guides, ranges, effort)

@@ -38,8 +38,8 @@ class Guide:
     - `reward(self, memory, state, action)`: the mean reward given the history, which an action's
       first visits use in place of the sampled one.
 
-    `state` is a simulated one, never the true one. With `by_default = False`, `guide="auto"` uses
-    a model's own guide only where it plays better than the search alone.
+    `state` is a simulated one, never the true one. With `by_default = False`, preparation leaves a
+    model's own guide out of its choice.
     """
 
     by_default = True
