@@ -86,7 +86,7 @@ class PreparedGuide(BuiltInGuide):
 
     @property
     def name(self) -> str:
-        exact = isinstance(self.values, ValueTable) and not len(self.values.mask)
+        exact = isinstance(self.values, ValueTable) and self.values.exact
         return f"{'exact' if exact else 'fitted'} values, {self.search} search"
 
     @property

@@ -97,5 +97,6 @@ def find_abstraction(
     table = np.zeros((len(firsts), 1 + actions), np.float32)
     table[:, 0] = fitted.scale * np.bincount(groups, values) / np.bincount(groups)
     return Abstraction(
-        ValueTable(kept[firsts], table, mask.view(np.int64)), _unexplained(groups, values)
+        ValueTable(kept[firsts], table, mask.view(np.int64), exact=False),
+        _unexplained(groups, values),
     )

@@ -17,7 +17,7 @@ from pomcp_agent.native.jit import inline, kernel
 from pomcp_agent.native.rng import scramble
 from pomcp_agent.native.struct import Floats, Indices, Singles, Struct, Words
 from pomcp_agent.native.value_index import ValueIndex, candidate, enter, look_up
-from pomcp_agent.native.words import address_of, same_words, words_at
+from pomcp_agent.native.words import address_of, mask_words, same_words, words_at
 from pomcp_agent.values.effort import Effort
 from pomcp_agent.values.exploration import Explored
 
@@ -35,12 +35,14 @@ class ValueTable(NamedTuple):
     states: Words  # (states, words); with a horizon, the last word is the steps left
     values: Singles  # (states, 1 + actions): V, and then each Q - V; -inf where illegal
     mask: Words = NO_MASK  # unless it is empty, the only bits of a state that count
+    exact: bool = True
 
 
 class _Graph(Struct):
     call: Call
     rare: rares.RareDraws
     states: ValueIndex
+    mask: Words  # unless it is empty, the bits of a state that are kept
     horizon: int  # 0 if there is none
     draws: int
     steps: int
@@ -66,6 +68,7 @@ def _add_outcome(graph: _Graph, index: int, chance: float) -> None:
         return
     if graph.horizon:
         words_at(after)[call.state_words] = steps_left
+    mask_words(after, after, graph.mask)
     target = index if same_words(after, origin, states.words) else enter(states)
     entry, end = graph.ends[row], graph.ends[row + 1]
     while entry < end and graph.targets[entry] != target:
@@ -128,6 +131,7 @@ def _fill_row(graph: _Graph, index: int, action: int) -> None:
 def _draw_starts(graph: _Graph, most_steps: int) -> None:
     while graph.steps < min(max(16 * graph.states.count, 256), most_steps):
         model.initial(graph.call, candidate(graph.states))
+        mask_words(candidate(graph.states), candidate(graph.states), graph.mask)
         if graph.horizon:
             words_at(candidate(graph.states))[graph.call.state_words] = graph.horizon
         enter(graph.states)
@@ -207,9 +211,15 @@ def _count_listed(states: ValueIndex, rows: Words, width: int) -> int:
 
 
 def enumerate_values(
-    runtime: Runtime, explored: Explored, ranges: NDArray[Any], effort: Effort
+    runtime: Runtime,
+    explored: Explored,
+    ranges: NDArray[Any],
+    effort: Effort,
+    mask: Words = NO_MASK,
 ) -> ValueTable | None:
     """None if the states do not fit in memory, or cannot be listed with part of the effort."""
+    if len(mask):
+        explored = explored._replace(states=explored.states & np.append(mask, -1))
     if not _might_be_listed(runtime, explored):
         return None
     declaration, connection = runtime.declaration, Connection(runtime, 1)
@@ -220,6 +230,7 @@ def enumerate_values(
         call=connection.call,
         rare=rares.RareDraws(connection.call, ranges),
         states=ValueIndex(capacity, runtime.state.words + bool(horizon)),
+        mask=mask,
         horizon=horizon,
         draws=_FIRST_DRAWS,
         ends=np.zeros((capacity + 1) * actions + 1, np.int32),
@@ -266,4 +277,4 @@ def enumerate_values(
         graph.rows = graph.steps = 0
         if not list_states(0.6, 1 / 4):
             return None
-    return ValueTable(graph.states.rows(), _solve(graph, effort))
+    return ValueTable(graph.states.rows(), _solve(graph, effort), mask)
