@@ -23,6 +23,7 @@ from pomcp_agent.values.effort import Effort
 from pomcp_agent.values.enumeration import enumerate_values
 from pomcp_agent.values.exploration import explore
 from pomcp_agent.values.fitting import fit_values
+from pomcp_agent.values.projection import projected_values
 
 sys.path.append(str(ROOT))
 from benchmarks import bare_models, other_models
@@ -200,3 +201,41 @@ def test_the_command_fills_the_cache(pomcp):
     report = json.loads(pomcp("prepare", "lasertag", "--time", "2s", "--json").stdout)
     cached = preparation.cached(Runtime(pa.load("lasertag")), 2, timed=True)
     assert report["guide"] == cached.name and "values" in cached.name
+
+
+@dataclass(frozen=True)
+class Tally(pa.Model):
+    """A walk to place 5. It records its moves, and each uses fuel if there is a limit."""
+
+    fuel: int = 10**9
+
+    actions = ("back", "ahead", "rest")
+    observations = 1
+    discount = 0.9
+
+    def initial(self, rng):
+        return 0, 0, 0
+
+    def legal(self, state, action):
+        return action == 2 or state[2] < self.fuel
+
+    def step(self, state, action, rng):
+        place = min(max(state[0] + (-1, 1, 0)[action], -9), 5)
+        return (
+            (place, (3 * state[1] + action) % 10**15, state[2] + (action < 2)),
+            0,
+            1.0 * (place == 5),
+            place == 5,
+        )
+
+
+def test_numbers_that_do_not_matter_are_left_out():
+    assert derived(Tally(fuel=6), 1, projected_values)[2] is None
+    table = derived(Tally(), 1, projected_values)[2]
+    assert table.values[:, 0] == pytest.approx(0.9 ** (4 - table.states[:, 0]), abs=1e-3)
+
+
+@pytest.mark.parametrize(("simulations", "name"), [(500, "heuristic"), (5000, "none")])
+def test_a_long_search_outgrows_a_rough_guide(simulations, name):
+    world = pa.load("rocksample", size=13)
+    assert pa.Agent(world, simulations=simulations, prepare=0).guide == name

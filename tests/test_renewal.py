@@ -191,3 +191,20 @@ def test_two_narrow_modes_have_one_bit_more_than_one():
     points[::2, 0] += 12
     belief.set(list(points))
     assert belief.entropy() == pytest.approx(one + 1, abs=0.3)
+
+
+def test_thinning_a_listed_belief_keeps_its_heavy_states_and_its_means():
+    world = pa.load("rocksample", size=11)
+    exact = pa.Agent(world, simulations=1, guide="none", seed=0)
+    thinned = pa.Agent(world, budget=1, simulations=1, guide="none", particles=600, seed=0)
+    for agent in (exact, thinned):
+        agent.belief._particles.agreements.fill(1000)
+        for rock in range(11):
+            agent.observe("good", action=f"check-{rock}")
+
+    def chances(agent):
+        states, weights = agent.belief.weighted_states()
+        return weights @ (np.array([state.good for state in states])[:, None] >> np.arange(11) & 1)
+
+    assert chances(thinned) == pytest.approx(chances(exact), abs=0.08)
+    assert thinned.belief.support.count > 450

@@ -237,7 +237,10 @@ class RockGuide(pa.Guide):
 
     world: RockSample
 
-    by_default = False  # the exact `state_value` does as well, and better among many rocks
+    @property
+    def most_simulations(self) -> float:
+        """Among many rocks a greedy tour is poor, and a long search gains from the exact one."""
+        return 1500 if 12 < len(self.world.places) <= 16 else math.inf
 
     def initial_memory(self) -> NDArray[np.float64]:
         return np.zeros(len(self.world.places))

@@ -13,7 +13,13 @@ from pomcp_agent.agent.decision import Decision
 from pomcp_agent.agent.replacement import Replacement, better_planners
 from pomcp_agent.errors import FormatError, PomcpError, check_count, unknown_name
 from pomcp_agent.formats.belief_file import Snapshot
-from pomcp_agent.guides.choice import ChosenGuide, GuideSetting, choose_guide, guide_at_hand
+from pomcp_agent.guides.choice import (
+    ChosenGuide,
+    GuideSetting,
+    choose_guide,
+    guide_at_hand,
+    unless_outgrown,
+)
 from pomcp_agent.guides.preparation import DEFAULT_SECONDS, check_seconds
 from pomcp_agent.model.contract import Model
 from pomcp_agent.native.clock import NEVER
@@ -84,6 +90,8 @@ class Agent(BaseAgent):
             self.guide, chosen, settled = guide_at_hand(self._runtime, self._prepare)
         else:
             (self.guide, chosen), settled = self._choose_guide(setting, on_progress or ignore), True
+        if setting == "auto" or isinstance(setting, ChosenGuide):
+            self.guide, chosen = unless_outgrown(self.guide, chosen, budget, simulations)
         config, searched = self._search_config(threads), self._runtime.for_search
         if preset != "textbook" and self._most_simulations:
             ranges = predecessor._config.rare_ranges if predecessor else rare_ranges(searched)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pomcp_agent.guides.choice import automatic_guide
+from pomcp_agent.guides.choice import automatic_guide, unless_outgrown
 from pomcp_agent.model.runtime import Runtime
 from pomcp_agent.planning.choice import make_planner
 from pomcp_agent.planning.guide import Guide
@@ -88,6 +88,7 @@ def better_planners(
         yield settled[0], make_planner(runtime.for_search, belief, settled[1], config)
     for share in () if settled else (_QUICK, 1.0):
         name, guide = automatic_guide(runtime, share * seconds, True, report)
+        name, guide = unless_outgrown(name, guide, config.budget, config.simulations)
         yield name, make_planner(runtime.for_search, belief, guide, config)
         if name == "solve" or not seconds:
             return

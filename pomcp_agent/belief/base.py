@@ -62,6 +62,7 @@ class Belief(abc.ABC):
     def _drop_backlog(self) -> None:
         self._backlog.clear()
         self._begun = self._strained = self._behind = self.degraded = False
+        self._widened = False
         self._stood_in = 0  # steps of the backlog that the stand-in has taken
 
     @property
@@ -130,7 +131,8 @@ class Belief(abc.ABC):
                     break
                 backlog.popleft()
                 self._begun, full, self._stood_in = False, False, self._stood_in - 1
-                if backlog and now() >= allowance.deadline:
+                small = len(backlog) * self._posterior.count * self._cost.ns < allowance.grace
+                if backlog and now() >= allowance.deadline + small * allowance.grace:
                     break
         except Exception:  # the model's, which the same step would only raise again
             backlog.popleft()
@@ -139,6 +141,7 @@ class Belief(abc.ABC):
         finally:
             self.edits += self._behind
             self._behind = bool(backlog)
+            self._widened &= self._behind
             self.support.show(self._posterior)
         if backlog:
             self._show_stand_in(tick)
@@ -149,7 +152,9 @@ class Belief(abc.ABC):
             draw_stand_in(self._stand_in, self._posterior, min(max(count, 1), MOST_STATES))
             self._stood_in = 0
         waiting = itertools.islice(self._backlog, self._stood_in, None)
-        if not all(map(self._advance_stand_in, waiting)):
+        followed = [self._advance_stand_in(step) for step in waiting]
+        if not (all(followed) or self._widened):
+            self._widened = True  # once in a backlog, since it takes long
             # States that missed a step would get even the robot's own moves wrong.
             self._widen_stand_in()
             for step in self._backlog:

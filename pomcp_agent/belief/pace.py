@@ -16,12 +16,15 @@ class Allowance(NamedTuple):
     deadline: int  # work stops here, and goes on in the next tick
     spare: int  # work that merely improves the belief stops here
     window: int  # the ns of a tick by which a step is sized
+    grace: int = 0  # ns of work that cost less to finish than a stand-in does
 
     @classmethod
     def of(cls, began: int, budget: int, window: int) -> "Allowance":
         deadline = began + max(int(_BACKLOG_SHARE * budget) - _DECIDING_NS // 2, LEAST_WINDOW_NS)
         spare = began + int(SPARE_SHARE * budget) - _DECIDING_NS
-        return cls(deadline, spare, max(window - _DECIDING_NS, LEAST_WINDOW_NS))
+        return cls(
+            deadline, spare, max(window - _DECIDING_NS, LEAST_WINDOW_NS), 2 * LEAST_WINDOW_NS
+        )
 
 
 UNLIMITED = Allowance(NEVER, NEVER, NEVER)

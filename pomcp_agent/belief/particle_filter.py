@@ -24,7 +24,6 @@ from pomcp_agent.native.struct import Floats, Words, allocate
 MAX_BYTES = 4 << 30
 _DEFAULT_BYTES = 64 << 20
 _NEEDED = 4096  # draws, where the states cannot all be listed
-_SURE = 500  # agreeing draws, after which an action is taken to have one outcome
 _CHECKS, _LEAST_DRAWS = 64, 256  # beyond one for each state, and in all, for such an action
 _SLACK = 1.3  # resampling adds noise, so a little more time is worth sparing it
 _MAX_RESERVE = 128
@@ -100,7 +99,7 @@ class ParticleBelief(Belief):
         if particles.evidence:
             self._renewal.renew(self._draws, Allowance(deadline, deadline, NEVER))
 
-    def _count_draws(self, step: Step, window: int) -> int:
+    def _count_draws(self, step: Step, window: int, grace: int) -> int:
         """The usual share of the budget pays for them, and more of it if the belief needs that."""
         particles, count = self._particles, self._posterior.count
         agreements = particles.agreements[step.action]
@@ -113,16 +112,20 @@ class ParticleBelief(Belief):
             )
         if wanted < count < _SLACK * wanted:
             wanted = count
-        if weighed and agreements >= _SURE:
-            enough = max(count + _CHECKS, _LEAST_DRAWS)
+        if weighed and agreements >= propagation.SURE:
+            enough = max(count + _CHECKS + count // 12 * particles.incomplete, _LEAST_DRAWS)
             wanted, needed = min(wanted, enough), min(needed, enough)
         needed, most = min(needed, self.capacity), self._cost.affordable(window, MOST_SHARE)
+        if agreements != VARIES and window != NEVER:
+            # Thinning a list loses little, and less than falling behind in a short tick does.
+            fitting = max(MOST_SHARE * (window - 1.5 * grace), 0.95 * grace)
+            most = min(most, self._cost.affordable(int(fitting), 1.0))
         self.degraded = most < min(needed, count)
         return max(min(max(wanted, needed), most, self.capacity), 2 if self.capacity > 1 else 1)
 
     def _begin(self, step: Step, allowance: Allowance, strained: bool) -> None:
         began, particles = now(), self._particles
-        self._step, self._draws = step, self._count_draws(step, allowance.window)
+        self._step, self._draws = step, self._count_draws(step, allowance.window, allowance.grace)
         # The prior forgets even what the actions did, on which legal actions may rest.
         patient = particles.incomplete and particles.call.has_legal and self._misfits < _MISFITS
         last = [_IGNORE, _BLIND_RESERVE, PRIOR] if patient else [PRIOR, _IGNORE, _BLIND_RESERVE]
@@ -141,6 +144,8 @@ class ParticleBelief(Belief):
         adopting = min(_ADOPTING_SHARE * self._cost.ns * self._draws, 0.2 * allowance.window)
         deadline = max(allowance.deadline - int(adopting), (began + allowance.deadline) // 2)
         deadline = NEVER if allowance.deadline == NEVER else deadline
+        if self._draws * self._cost.ns < allowance.grace and not self._ticks:
+            deadline = max(deadline, began + 2 * allowance.grace)
         done = self._run(propagation.gather, particles, deadline, allowance.spare)
         self._busy += now() - began
         if not done:

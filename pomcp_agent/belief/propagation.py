@@ -19,13 +19,15 @@ from pomcp_agent.model import call as model
 from pomcp_agent.model.call import NO_ACTION
 from pomcp_agent.native.clock import begin, now, spend
 from pomcp_agent.native.jit import as_int, inline, kernel
-from pomcp_agent.native.rng import draw
+from pomcp_agent.native.rng import draw, draw_index
 from pomcp_agent.native.value_index import candidate, find_slot
 from pomcp_agent.native.words import address_of, copy_words, hash_words, word_at
 
 # Where candidates come from, in the order in which recovery tries them.
 BELIEF, NEARBY, RESERVE, PRIOR = range(4)
-_MAX_PASSES = 16
+_MAX_PASSES, _THRESHOLD_PASSES = 16, 4
+SURE = 500  # agreeing draws, after which an action is taken to have one outcome
+_RECHECKED = 8  # draws that test that again, in each step
 _COVERED = 8  # draws for each state found, at which none is likely to be missing
 _NEIGHBOUR_SHARE = 16  # one draw in this many goes to perturbed states, once states have been lost
 # Their weight falls with each step, or over a long run they would wash out what has been learned.
@@ -48,7 +50,33 @@ def _plan_each_once(particles: Particles, draws: int) -> None:
 
 
 @inline
-def _plan(particles: Particles, draws: int) -> None:
+def _plan_distinct(particles: Particles, draws: int) -> int:
+    """For an action with one outcome, a second draw of a particle would be wasted.
+
+    Those from a threshold up are kept, and the lighter ones are thinned to that weight, which loses
+    least (Fearnhead and Clifford, 2003). Returns how many are planned.
+    """
+    count, weights, threshold = particles.posterior.count, particles.posterior.weights, 0.0
+    if count > draws:
+        threshold, particles.incomplete = 1.0 / draws, True
+        for _ in range(_THRESHOLD_PASSES):
+            heavy, rest = 0, 0.0
+            for index in range(count):
+                heavy += weights[index] >= threshold
+                rest += weights[index] if weights[index] < threshold else 0.0
+            threshold = rest / max(draws - heavy, 1)
+    position, planned = draw(particles.rng), 0
+    for index in range(count):
+        position += 1.0 if weights[index] >= threshold else weights[index] / threshold
+        parent, particles.draws[planned] = particles.parents[index], index
+        parent.share, parent.copies = max(weights[index], threshold), 1
+        parent.outcome, parent.settled = 0, -1
+        planned = min(int(position), planned + 1, draws)
+    return planned
+
+
+@inline
+def _plan_copies(particles: Particles, draws: int) -> int:
     """Share out the draws by systematic sampling, with weights that keep the belief unbiased.
 
     While there is room, or the effective sample size is healthy, every particle is drawn at least
@@ -56,12 +84,6 @@ def _plan(particles: Particles, draws: int) -> None:
     """
     posterior, rng, root_total = particles.posterior, particles.rng, 0.0
     count, weights = posterior.count, posterior.weights
-    perturbs = particles.incomplete and particles.call.has_perturb
-    neighbours = draws // _NEIGHBOUR_SHARE if perturbs else 0
-    draws -= neighbours
-    if count <= draws < count + count // 4 and not particles.incomplete:
-        _plan_each_once(particles, draws)
-        return
     if 2 * count <= draws:
         floor = draws / (2 * count)
     elif count <= draws and (not particles.incomplete or 2 * effective_size(posterior) >= count):
@@ -81,6 +103,30 @@ def _plan(particles: Particles, draws: int) -> None:
         planned += copies
         parent.share = weights[index] / (copies if expected >= 1.0 and copies else expected)
         parent.copies, parent.outcome, parent.settled = copies, 0, -1
+    return planned
+
+
+@inline
+def _plan(particles: Particles, draws: int) -> None:
+    posterior, rng, action = particles.posterior, particles.rng, particles.action
+    perturbs, count = particles.incomplete and particles.call.has_perturb, posterior.count
+    neighbours = draws // _NEIGHBOUR_SHARE if perturbs else 0
+    draws -= neighbours
+    if count <= draws < count + count // 4 and not particles.incomplete:
+        _plan_each_once(particles, draws)
+        return
+    weighed = particles.evidence == 0 or particles.call.has_likelihood
+    settled = weighed and particles.agreements[action] >= SURE and not particles.constant_count
+    if settled and _RECHECKED < draws < 2 * count:
+        planned = _plan_distinct(particles, draws - _RECHECKED)
+        for turn in range(min(_RECHECKED, planned)):
+            index = particles.draws[planned + turn] = particles.draws[draw_index(rng, planned)]
+            parent = particles.parents[index]
+            parent.share *= parent.copies / (parent.copies + 1)
+            parent.copies += 1
+        planned += min(_RECHECKED, planned)
+    else:
+        planned = _plan_copies(particles, draws)
     for neighbour in range(neighbours):
         particles.draws[planned + neighbour] = ~locate(posterior, draw(rng))
     particles.planned = max(planned + neighbours, 1)

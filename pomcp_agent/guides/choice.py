@@ -1,5 +1,6 @@
 """Turns the `guide` setting into a guide."""
 
+import math
 import os
 import time
 import warnings
@@ -97,6 +98,13 @@ def automatic_guide(
         except ModelError as error:  # perhaps in a state that no good policy reaches
             warnings.warn(f"no values were prepared, since {error}", stacklevel=2)
     return _winner(found, own)
+
+
+def unless_outgrown(
+    name: Any, guide: Guide | None, budget: float | None, simulations: int | None
+) -> tuple[Any, Guide | None]:
+    affordable = min(simulations or math.inf, math.inf if budget is None else 1e6 * budget)
+    return ("none", None) if guide and affordable > guide.most_simulations else (name, guide)
 
 
 def prepare(

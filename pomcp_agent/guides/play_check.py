@@ -23,6 +23,7 @@ _TICK_NS, _SEARCH_NS, _GUIDE_NS = 30_000, 20, 200  # beyond the model's steps
 _LEAST_WEIGHT = 0.05
 _FEWEST_EPISODES, _MOST_EPISODES = 5, 400
 _TO_DROP, _TO_REPLACE_EARLY, _TO_REPLACE = -1.5, 3.5, 1.5  # standard errors
+_TO_REPLACE_WRITTEN = 3.0  # a model's own guide may be far better at other budgets than this
 _SHORT_SEARCH_EDGE = 1.0  # that particle rollouts have over a tree, which gains more from time
 _SAME = 0.01  # of the returns' size
 
@@ -113,7 +114,8 @@ def best_by_play(
         leads = {name: _lead(players[name], players[chosen]) for name in players if name != chosen}
         leads = {n: lead - _SHORT_SEARCH_EDGE * players[n].rolls_out for n, lead in leads.items()}
         best = max(leads, key=leads.__getitem__)
-        if leads[best] > (_TO_REPLACE if last else _TO_REPLACE_EARLY):
+        at_last = _TO_REPLACE_WRITTEN if chosen == "heuristic" else _TO_REPLACE
+        if leads[best] > (at_last if last else _TO_REPLACE_EARLY):
             del players[chosen]
             chosen = best
         else:

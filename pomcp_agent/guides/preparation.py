@@ -23,6 +23,7 @@ from pomcp_agent.values.enumeration import NO_MASK, ValueTable, enumerate_values
 from pomcp_agent.values.exploration import Explored, explore
 from pomcp_agent.values.fitting import fit_values
 from pomcp_agent.values.network import FittedValues
+from pomcp_agent.values.projection import projected_values
 from pomcp_agent.values.rare_outcomes import rare_ranges
 
 DEFAULT_SECONDS, MAX_SECONDS = 10.0, 86_400.0
@@ -95,9 +96,8 @@ def _searches(
 def _candidates(runtime: Runtime, ranges: NDArray[Any], effort: Effort) -> dict[str, Guide | None]:
     """The likeliest to be best comes first."""
     explored = explore(runtime, effort, _EXPLORING)
-    values = enumerate_values(runtime, explored, ranges, effort) or fit_values(
-        runtime, explored, ranges, effort, _FITTING
-    )
+    given = runtime, explored, ranges, effort
+    values = enumerate_values(*given) or projected_values(*given) or fit_values(*given, _FITTING)
     found: dict[str, Guide | None] = {}
     for_tree, mask = values, NO_MASK
     if isinstance(values, FittedValues) and (
@@ -120,9 +120,7 @@ def _derive(runtime: Runtime, own: Guide | None, effort: Effort) -> Prepared:
     with effort.compiling():
         ranges = rare_ranges(runtime)
     prepared = _candidates(runtime, ranges, effort)
-    written: dict[str, Guide | None] = {"none": None}
-    if own and own.by_default:
-        written = {"heuristic": own} | written
+    written: dict[str, Guide | None] = {"heuristic": own, "none": None} if own else {"none": None}
     trusted = own or runtime.has("state_value")
     guides = {**written, **prepared} if trusted else {**prepared, **written}
     name = best_by_play(runtime, guides, ranges, effort)

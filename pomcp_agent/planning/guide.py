@@ -38,11 +38,13 @@ class Guide:
     - `reward(self, memory, state, action)`: the mean reward given the history, which an action's
       first visits use in place of the sampled one.
 
-    `state` is a simulated one, never the true one. With `by_default = False`, preparation leaves a
-    model's own guide out of its choice.
+    `state` is a simulated one, never the true one. `guide="auto"` drops a model's own guide
+    where a tick has more than its `most_simulations`, counting one for each microsecond.
     """
 
-    by_default = True
+    @property
+    def most_simulations(self) -> float:
+        return math.inf
 
 
 class GuideCall(Struct):
