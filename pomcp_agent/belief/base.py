@@ -150,11 +150,13 @@ class Belief(abc.ABC):
         if self._stood_in <= 0 or len(self._backlog) <= _STAND_IN_STEPS:
             count = self._cost.affordable(max(tick, self._usual_window // 2), _STAND_IN_SHARE)
             draw_stand_in(self._stand_in, self._posterior, min(max(count, 1), MOST_STATES))
+            if self._widened:
+                self._widen_stand_in()
             self._stood_in = 0
         waiting = itertools.islice(self._backlog, self._stood_in, None)
         followed = [self._advance_stand_in(step) for step in waiting]
         if not (all(followed) or self._widened):
-            self._widened = True  # once in a backlog, since it takes long
+            self._widened = True
             # States that missed a step would get even the robot's own moves wrong.
             self._widen_stand_in()
             for step in self._backlog:
