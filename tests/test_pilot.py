@@ -9,8 +9,16 @@ from test_clutter import FAR_DOOR, NEAR_DOOR, two_doors
 from test_navigation import room
 
 import pomcp_agent as pa
+from pomcp_agent.interop.ros import pilot
 from pomcp_agent.interop.ros.messages import sweep_of
 from pomcp_agent.interop.ros.pilot import HALT, Limits, Pilot
+
+
+@pytest.fixture(autouse=True)
+def no_clock(monkeypatch):
+    monkeypatch.setattr(
+        pilot, "Agent", lambda world, budget: pa.Agent(world, simulations=250, seed=0)
+    )
 
 
 class Base:
@@ -25,6 +33,7 @@ class Base:
         self.pilot = Pilot(self.world.grid, {}, Limits(max_speed=0.5), 0.005)
         self.simulator, self.rng = pa.Simulator(self.world, seed=0), np.random.default_rng(0)
         self.pose, self.time, self.driver, self.flip = np.array(start, float), 0.0, driver, flip
+        self.pilot._rng = self.rng
         self.pilot.set_pose(start, np.zeros((3, 3)))
         self.pilot.set_goal(*goal)
 

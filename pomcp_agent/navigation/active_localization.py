@@ -21,7 +21,7 @@ from pomcp_agent.navigation.body import Body, Pose, carried, scanner_at
 from pomcp_agent.navigation.floor import Floor, cast, wrapped
 from pomcp_agent.navigation.marching import FAR
 from pomcp_agent.navigation.obstacles import ANCHOR_SHARE
-from pomcp_agent.navigation.pose_particles import MAX_PLACES, PLACE
+from pomcp_agent.navigation.pose_particles import MAX_PLACES, PLACE, are_neighbours
 from pomcp_agent.navigation.rerouting import Router, reroute, rerouted_cost_and_way
 from pomcp_agent.navigation.routes import Routes, cost_and_way, steps_for, steps_to
 from pomcp_agent.navigation.task import GOAL, HEADING, STOP, Task, X, Y, worth
@@ -30,7 +30,7 @@ from pomcp_agent.planning import guide as guides
 from pomcp_agent.planning.guide import BuiltInGuide, GuideCall
 
 _RIVALS = 4  # places that are weighed
-_CREDIBLE = 0.01
+_CREDIBLE, _FRINGE = 0.01, 0.15  # weights; a neighbour below the second is only a place's edge
 _RAYS, _TELLING_RAYS, _TELLING_METRES = 24, 2, 0.7
 _GRAZE, _SIDESTEP = 0.04, 0.08  # radians and metres
 _STRIDE, _STRIDES_PER_LOOK, _MAX_STRIDES = 0.25, 4, 400
@@ -93,8 +93,10 @@ def _gather_places(choice: _RouteChoice, belief: WeightedStates) -> None:
     for rank in range(_RIVALS):
         best, most = 0, 0.0
         for number in range(MAX_PLACES):
-            if places[number].weight > most and not places[number].scratch:
-                best, most = number, places[number].weight
+            place, first = places[number], places[choice.rivals[0]]
+            fringe = rank > 0 and place.weight < _FRINGE and are_neighbours(place, first)
+            if place.weight > most and not (place.scratch or fringe):
+                best, most = number, place.weight
         if rank == 0 or most > _CREDIBLE:
             places[best].scratch, choice.rivals[rank] = 1, best
             choice.rival_count += 1

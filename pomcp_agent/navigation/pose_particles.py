@@ -45,6 +45,12 @@ def is_near(pose: Any, x: float, y: float, heading: float, share: float) -> bool
 
 
 @inline
+def are_neighbours(place: Any, other: Any) -> bool:
+    """A place that the scan leaves vague splits into several."""
+    return is_near(place, other.x, other.y, other.heading, 2.5)
+
+
+@inline
 def note_fit(place: Any, scan: Scan) -> None:
     place.contradictions, place.fits, place.silences = scan.contradictions, scan.fits, scan.silences
     place.shorts, place.far_shorts = scan.shorts, scan.far_shorts

@@ -14,6 +14,7 @@ from pomcp_agent.navigation.motion import travel
 from pomcp_agent.navigation.pose_particles import (
     REST,
     PoseParticles,
+    are_neighbours,
     heaviest_place,
     is_near,
     reweigh,
@@ -101,12 +102,6 @@ def _lead(evidence: Evidence, rival: Any, tracked: Any) -> float:
 
 
 @inline
-def _are_neighbours(place: Any, other: Any) -> bool:
-    """A place that the scan leaves vague splits into several."""
-    return is_near(place, other.x, other.y, other.heading, 2.5)
-
-
-@inline
 def drop_negligible(poses: PoseParticles) -> None:
     """Multiply each weight by `scratch`, and scale them so that the heaviest is 1."""
     most = 0.0
@@ -128,7 +123,7 @@ def judge(evidence: Evidence) -> bool:
     tracked, fewest, runner_up = places[leader], math.inf, 0.0
     for place in places:
         fewest = min(fewest, misses(place))
-        runner_up = runner_up if _are_neighbours(place, tracked) else max(runner_up, place.weight)
+        runner_up = runner_up if are_neighbours(place, tracked) else max(runner_up, place.weight)
     odds = _STILL_TRACKED if evidence.tracking else _TRACKED
     protected = evidence.tracking = not evidence.lost and tracked.weight > odds * runner_up
     # Scans from one spot repeat the same evidence.
@@ -146,7 +141,7 @@ def judge(evidence: Evidence) -> bool:
             lead = _lead(evidence, place, tracked)
             gain = 1 / _odds(evidence, lead) if evidence.suspicion > 0 else 1.0
             place.scratch = min(gain, growth) * _odds(evidence, -lead) ** novelty
-            if evidence.challenge and gain == 1 and not _are_neighbours(place, tracked):
+            if evidence.challenge and gain == 1 and not are_neighbours(place, tracked):
                 place.scratch /= _GROWTH**novelty
         else:
             healed = ratio**_HEALING if ratio < 0.01 / NEGLIGIBLE else 1.0
@@ -155,7 +150,7 @@ def judge(evidence: Evidence) -> bool:
         if place.weight * place.scratch > places[winner].weight * places[winner].scratch:
             winner = number
     displaced = evidence.challenge > 0 and not (
-        evidence.lost or _are_neighbours(places[winner], tracked)
+        evidence.lost or are_neighbours(places[winner], tracked)
     )
     if displaced:
         evidence.lost, evidence.sweeps = True, 0

@@ -26,6 +26,7 @@ IDLE, DRIVING, REACHED = "waiting for a goal", "driving", "goal reached"
 NO_WAY = "no way to the goal is left"
 _HANDLING_SECONDS = 0.0015  # of the budget, for reading the scan and sending the command
 _DONE_METRES, _DONE_RADIANS, _APPROACH_SECONDS = 0.03, 0.04, 0.25
+_SURE = 0.8
 _BRAKING_SHARE = 0.6  # of the acceleration, which leaves some for late odometry
 _LONGEST_TICK, _STUCK_SECONDS, _MAX_REFUSALS, _WATCHING_METRES = 0.1, 5.0, 20, 1.5
 
@@ -79,11 +80,12 @@ class Pilot(Localizer):
             self._agent.set_model(world)
         else:
             self._agent: Any = Agent(world, budget=self._budget)
+            self._simulations = self._agent.simulations
         self.world, self.belief = world, self._agent.belief
 
     def _take_in(self, reading: Floats | None, motion: Pose) -> None:
         # Between motions the search is cut short: the belief has most of a tick all the same.
-        self._agent.simulations = None if self._choosing else 1
+        self._agent.simulations = self._simulations if self._choosing else 1
         self._decision = self._agent.step(reading, control=motion)
 
     def pause(self) -> None:
@@ -166,12 +168,17 @@ class Pilot(Localizer):
         if body.advances[action] and self._obstruction:
             values = np.nan_to_num(decision.values, nan=-1e30)
             action = int(np.where(body.turns != 0, values, -math.inf).argmax())
+        # With few walls in reach, the search would wait for a certainty that never comes.
+        pose, _, probability = self.belief.estimate()
+        well_inside = math.dist(pose[:2], self.world.goals[0]) < self.world.goal_tolerance / 2
+        if well_inside and probability > _SURE and self.world.at_goal(State(*pose)):
+            action = STOP
         if reason := self._reason_to_wait(decision):
             self.status = f"stopped: {reason}"
         elif self._motion and not body.advances[action]:
             return  # the move under way ends first
         elif action == STOP:
-            arrived = self.world.at_goal(State(*self.belief.estimate().pose))
+            arrived = self.world.at_goal(State(*pose))
             self.drop_goal(REACHED if arrived else "stopped: gave up on the goal")
         else:
             seconds = body.advances[action] / self.limits.max_speed + _STUCK_SECONDS
