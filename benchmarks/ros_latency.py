@@ -1,6 +1,7 @@
 """Scan-to-command time of the node, beside a node that only echoes. Run it on bare loopback."""
 
 import contextlib
+import itertools
 import math
 import signal
 import subprocess
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 import rclpy
 import typer
-from geometry_msgs.msg import PoseStamped, TwistStamped
+from geometry_msgs.msg import PoseStamped, PoseWithCovarianceStamped, Twist, TwistStamped
 from nav_msgs.msg import Odometry
 from sensor_msgs.msg import LaserScan
 
@@ -31,18 +32,20 @@ except BaseException: pass
 
 
 def delays(command: list[str], world: Any, scans: int, budget: float) -> list[float]:
-    """The robot turns between scans, so that each is a whole tick: belief update and search."""
+    """The robot takes a whole step between scans, so that many of them need a search.
+
+    The node also repeats commands on a timer. Its answer is timed by the pose that it sends next.
+    """
     node, simulator, taken = rclpy.create_node("timer"), pa.Simulator(world, seed=0), []
-    arrivals: list[float] = []
-    node.create_subscription(
-        TwistStamped, "cmd_vel", lambda _: arrivals.append(time.perf_counter()), 10
-    )
-    scanner, wheels = (
-        node.create_publisher(LaserScan, "scan", NEWEST),
-        node.create_publisher(Odometry, "odom", 1),
-    )
-    goals = node.create_publisher(PoseStamped, "goal_pose", 1)
     planning = "-c" not in command
+    arrivals: list[float] = []
+    commands: list[Any] = []
+    node.create_subscription(TwistStamped, "cmd_vel", commands.append, 10)
+    answer = (PoseWithCovarianceStamped, "amcl_pose") if planning else (TwistStamped, "cmd_vel")
+    node.create_subscription(*answer, lambda _: arrivals.append(time.perf_counter()), 10)
+    scanner = node.create_publisher(LaserScan, "scan", NEWEST)
+    wheels = node.create_publisher(Odometry, "odom", 1)
+    goals, ends = node.create_publisher(PoseStamped, "goal_pose", 1), itertools.cycle((-9, 9))
 
     def spin(seconds: float) -> None:
         end = time.perf_counter() + seconds
@@ -53,25 +56,23 @@ def delays(command: list[str], world: Any, scans: int, budget: float) -> list[fl
         stack.callback(process.send_signal, signal.SIGINT)
         while not scanner.get_subscription_count():
             spin(0.2)
-        spin(1.0)
-        goals.publish(PoseStamped(pose=pose_message(0, 0, 0)))
-        spin(2.0)
-        for _ in range(scans + 30):
+        for index in range(scans + 30):
+            if index % 30 == 10:
+                goals.publish(PoseStamped(pose=pose_message(next(ends), 0, 0)))
+                spin(1.0)
+            twist = commands[-1].twist if commands else Twist()
+            turn = "right-45" if twist.angular.z < 0 else "left-45"
             simulator.state = simulator.state._replace(steps_left=10)
             scan = LaserScan(angle_min=-math.pi, angle_increment=math.tau / 360, range_max=8.0)
-            scan.ranges, odometry = simulator.step("left-45")[0].tolist(), Odometry()
-            odometry.pose.pose = pose_message(*simulator.state[:3])
+            scan.ranges = simulator.step("forward-0.5" if twist.linear.x else turn)[0].tolist()
+            (odometry := Odometry()).pose.pose = pose_message(*simulator.state[:3])
             wheels.publish(odometry)
             spin(0.003)
             arrivals.clear()
             sent = time.perf_counter()
             scanner.publish(scan)
             spin(budget + 0.02)
-            # The node also repeats its command on a timer, which is no answer to this scan.
-            answers = [
-                moment - sent for moment in arrivals if moment - sent > budget / 2 * planning
-            ]
-            taken.append(answers[0] if answers else math.inf)
+            taken.append(arrivals[0] - sent if arrivals else math.inf)
     node.destroy_node()
     return taken[30:]
 
