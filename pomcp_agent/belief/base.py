@@ -148,19 +148,18 @@ class Belief(abc.ABC):
 
     def _show_stand_in(self, tick: int) -> None:
         if self._stood_in <= 0 or len(self._backlog) <= _STAND_IN_STEPS:
-            count = self._cost.affordable(max(tick, self._usual_window // 2), _STAND_IN_SHARE)
-            draw_stand_in(self._stand_in, self._posterior, min(max(count, 1), MOST_STATES))
             if self._widened:
                 self._widen_stand_in()
+            else:
+                count = self._cost.affordable(max(tick, self._usual_window // 2), _STAND_IN_SHARE)
+                draw_stand_in(self._stand_in, self._posterior, min(max(count, 1), MOST_STATES))
             self._stood_in = 0
         waiting = itertools.islice(self._backlog, self._stood_in, None)
         followed = [self._advance_stand_in(step) for step in waiting]
         if not (all(followed) or self._widened):
-            self._widened = True
             # States that missed a step would get even the robot's own moves wrong.
-            self._widen_stand_in()
-            for step in self._backlog:
-                self._advance_stand_in(step)
+            self._widened, self._stood_in = True, 0
+            self._show_stand_in(tick)
         self._stood_in = len(self._backlog)
         self.support.show(self._stand_in)
 

@@ -99,9 +99,10 @@ class ParticleBelief(Belief):
         if particles.evidence:
             self._renewal.renew(self._draws, Allowance(deadline, deadline, NEVER))
 
-    def _count_draws(self, step: Step, window: int, grace: int) -> int:
+    def _count_draws(self, step: Step, allowance: Allowance) -> int:
         """The usual share of the budget pays for them, and more of it if the belief needs that."""
         particles, count = self._particles, self._posterior.count
+        window, grace = allowance.window, allowance.grace
         agreements = particles.agreements[step.action]
         weighed = step.observation is None or particles.call.has_likelihood
         wanted, needed = self._cost.affordable(window, USUAL_SHARE), _NEEDED
@@ -113,7 +114,8 @@ class ParticleBelief(Belief):
         if wanted < count < _SLACK * wanted:
             wanted = count
         if weighed and agreements >= propagation.SURE:
-            enough = max(count + _CHECKS + count // 12 * particles.incomplete, _LEAST_DRAWS)
+            neighbours = count // 12 * particles.incomplete  # so that they displace no state
+            enough = max(count + _CHECKS + neighbours, _LEAST_DRAWS)
             wanted, needed = min(wanted, enough), min(needed, enough)
         needed, most = min(needed, self.capacity), self._cost.affordable(window, MOST_SHARE)
         if agreements != VARIES and window != NEVER:
@@ -125,7 +127,7 @@ class ParticleBelief(Belief):
 
     def _begin(self, step: Step, allowance: Allowance, strained: bool) -> None:
         began, particles = now(), self._particles
-        self._step, self._draws = step, self._count_draws(step, allowance.window, allowance.grace)
+        self._step, self._draws = step, self._count_draws(step, allowance)
         # The prior forgets even what the actions did, on which legal actions may rest.
         patient = particles.incomplete and particles.call.has_legal and self._misfits < _MISFITS
         last = [_IGNORE, _BLIND_RESERVE, PRIOR] if patient else [PRIOR, _IGNORE, _BLIND_RESERVE]

@@ -112,7 +112,8 @@ def prepare(
 ) -> Guide:
     """Do now what `guide="auto"` does, in at most `time` seconds, and keep it in the cache.
 
-    `on_progress` is told the share done. The guide's `name` is what `agent.guide` would report.
+    `on_progress` is told the share done. The guide's `name` is what `agent.guide` would report,
+    unless the agent's ticks exceed the guide's `most_simulations`.
     """
     seconds = preparation.check_seconds("time", time)
     return ChosenGuide(*automatic_guide(Runtime(model), seconds, True, on_progress or ignore))

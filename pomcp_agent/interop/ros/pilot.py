@@ -26,7 +26,7 @@ IDLE, DRIVING, REACHED = "waiting for a goal", "driving", "goal reached"
 NO_WAY = "no way to the goal is left"
 _HANDLING_SECONDS = 0.0015  # of the budget, for reading the scan and sending the command
 _DONE_METRES, _DONE_RADIANS, _APPROACH_SECONDS = 0.03, 0.04, 0.25
-_SURE = 0.8
+_SURE = 0.8  # a probability, from which a pose well inside the goal has arrived
 _BRAKING_SHARE = 0.6  # of the acceleration, which leaves some for late odometry
 _LONGEST_TICK, _STUCK_SECONDS, _MAX_REFUSALS, _WATCHING_METRES = 0.1, 5.0, 20, 1.5
 
